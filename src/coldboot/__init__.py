@@ -1,0 +1,1 @@
+"""Durable, auditable state for agents that forget."""

@@ -1,0 +1,88 @@
+"""Every failure that coldboot expects. Each says what happened and, in `hint`, what to do next."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every expected failure."""
+
+    def __init__(self, message: str, *, hint: str) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.add_note(f"Hint: {hint}")
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError, a base of NotFound, would quote it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Exception.__new__, (type(self), *self.args), {**vars(self), "args": self.args}
+
+
+class BadInput(Error, ValueError):
+    """The call or its input is wrong. Nothing was changed."""
+
+
+class NotFound(Error, KeyError):
+    """No such workspace, variable, entry, branch or effect."""
+
+
+class Refused(Error):
+    """The call is valid, but not here or not now. Nothing was changed."""
+
+
+class StoreError(Error):
+    """The store cannot be read or written: a full disk, a read-only folder, a newer format."""
+
+
+class Damaged(StoreError):
+    """Stored bytes are missing or are not the ones that were committed."""
+
+
+class Conflict(Error):
+    """Something this writer read or wrote has moved since it started. Nothing was written."""
+
+    def __init__(self, message: str, *, hint: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message, hint=hint)
+        self.names = list(names)
+
+
+class NotStored(Error, NameError):
+    """The value had no stored form, and the live object is gone."""
+
+
+class LoadError(Error):
+    """A stored value does not load today. It stays stored."""
+
+
+class EffectError(Error):
+    """An effect was not dispatched."""
+
+    def __init__(self, message: str, *, hint: str, key: str) -> None:
+        super().__init__(message, hint=hint)
+        self.key = key
+
+
+class EffectUnknown(EffectError):
+    """An earlier attempt was interrupted, and may or may not have happened."""
+
+
+class EffectPending(EffectError):
+    """A live caller is dispatching this key right now."""
+
+
+class EffectMismatch(EffectError):
+    """The key is on record with other arguments, which `fields` names."""
+
+    def __init__(self, message: str, *, hint: str, key: str, fields: Sequence[str]) -> None:
+        super().__init__(message, hint=hint, key=key)
+        self.fields = list(fields)
+
+
+class NotDone(Error):
+    """Raise this from an effect or its lookup to say that the action surely did not happen."""
+
+    def __init__(
+        self, message: str = "The action was not done.", *, hint: str = "The same key may be tried again."
+    ) -> None:
+        super().__init__(message, hint=hint)

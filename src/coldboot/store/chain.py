@@ -1,0 +1,129 @@
+"""How entries are encoded and hashed. docs/format.md is the specification."""
+
+import json
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any
+
+import rfc8785
+
+from coldboot.errors import Damaged
+from coldboot.store.backend import EntryRow, PartRow, Version
+from coldboot.store.model import EVERY_BRANCH, FORMAT, Author, Part
+
+ABOUT = "about"  # the first part of every entry
+WRITE = "write"  # a part that sets or deletes one key
+NO_HASH = "0" * 64
+SALT_BYTES = 16
+ADDRESS_BYTES = 32
+
+
+def leaf_hash(data: bytes) -> bytes:
+    return sha256(b"\x00" + data).digest()
+
+
+def tree_root(leaves: Sequence[bytes]) -> bytes:
+    """The RFC 6962 tree head over leaf hashes."""
+    if len(leaves) <= 1:
+        return leaves[0] if leaves else sha256().digest()
+    split = 1 << (len(leaves) - 1).bit_length() - 1
+    return sha256(b"\x01" + tree_root(leaves[:split]) + tree_root(leaves[split:])).digest()
+
+
+def part_digest(salt: bytes, body: bytes, blobs: bytes) -> bytes:
+    return leaf_hash(salt + len(body).to_bytes(8, "big") + body + blobs)
+
+
+def encode_part(part: Part, salt: bytes | None = None) -> PartRow:
+    salt = salt or os.urandom(SALT_BYTES)
+    body = json.dumps([part.name, part.content], separators=(",", ":"), allow_nan=False).encode()
+    blobs = bytes.fromhex("".join(part.blobs))
+    return PartRow(salt, body, blobs, part_digest(salt, body, blobs))
+
+
+def decode_part(row: PartRow | None, seq: int) -> Part:
+    if row is None or not is_intact(row):
+        raise damaged_entry(seq)
+    name, content = json.loads(row.body)
+    blobs = (
+        row.blobs[start : start + ADDRESS_BYTES].hex() for start in range(0, len(row.blobs), ADDRESS_BYTES)
+    )
+    return Part(name, content, tuple(blobs))
+
+
+def is_intact(row: PartRow) -> bool:
+    return (
+        all(isinstance(field, bytes) for field in row)
+        and len(row.salt) == SALT_BYTES
+        and part_digest(row.salt, row.body, row.blobs) == row.digest
+    )
+
+
+def damaged_entry(seq: int) -> Damaged:
+    return Damaged(
+        f"Entry {seq} of the journal is missing or was changed.",
+        hint="Run `coldboot verify` to see the extent, and restore .coldboot/state from a backup.",
+    )
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def encode_header(
+    *,
+    journal: str,
+    seq: int,
+    at: str,
+    author: Author,
+    kind: str,
+    commit: str,
+    prev: str,
+    parts: list[PartRow],
+) -> bytes:
+    return rfc8785.dumps(
+        {
+            "format": FORMAT,
+            "journal": journal,
+            "seq": seq,
+            "at": at,
+            "actor": author.actor,
+            "run": author.run,
+            "branch": author.branch,
+            "kind": kind,
+            "commit": commit,
+            "prev": prev,
+            "parts": tree_root([part.digest for part in parts]).hex(),
+        }
+    )
+
+
+def index(header: bytes, parts: Sequence[Part]) -> tuple[EntryRow, list[Version]]:
+    """The rows that an entry implies. A commit inserts them, and `verify` expects to find them."""
+    fields: dict[str, Any] = json.loads(header)
+    versions = [
+        Version(
+            branch=EVERY_BRANCH if part.content["history"] else fields["branch"],
+            space=part.content["space"],
+            key=part.content["key"],
+            seq=fields["seq"],
+            part=position,
+            tag=part.content["tag"],
+        )
+        for position, part in enumerate(parts)
+        if part.name == WRITE
+    ]
+    entry = EntryRow(
+        seq=fields["seq"],
+        actor=fields["actor"],
+        run=fields["run"],
+        branch=fields["branch"],
+        kind=fields["kind"],
+        commit_id=fields["commit"],
+        changes_state=any(version.branch != EVERY_BRANCH for version in versions),
+        header=header,
+        hash=leaf_hash(header).hex(),
+    )
+    return entry, versions

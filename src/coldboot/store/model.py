@@ -1,0 +1,87 @@
+"""The values that the store hands to the other rooms."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from coldboot.errors import BadInput
+
+FORMAT = 1
+MAIN = "main"
+EVERY_BRANCH = ""  # where history is kept
+MAX_KEY_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Space:
+    """A family of keys. State is per branch and can be undone; history is one copy and cannot."""
+
+    name: str
+    history: bool = False
+
+
+BRANCHES = Space("branch", history=True)
+RUNS = Space("run", history=True)
+
+
+@dataclass(frozen=True)
+class Author:
+    """Who writes, and where. A commit is refused if the run has moved to another epoch."""
+
+    actor: str
+    branch: str = MAIN
+    run: str | None = None
+    epoch: int = 0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the journal."""
+
+    seq: int
+    at: datetime
+    actor: str
+    run: str | None
+    branch: str
+    kind: str
+    summary: str
+    hash: str
+
+
+@dataclass(frozen=True)
+class Part:
+    """A named piece of an entry's content, with the addresses of the blobs that it needs."""
+
+    name: str
+    content: Any
+    blobs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    """The value of a key as one entry wrote it.
+
+    `origin` is the entry that first wrote this value: it differs from `seq` once an undo has put it back.
+    """
+
+    key: str
+    value: Any
+    tag: str
+    blobs: tuple[str, ...]
+    seq: int
+    origin: int
+
+
+def check_key(what: str, key: object) -> str:
+    """Return `key` if every back end can index it and every terminal can show it."""
+    if not isinstance(key, str):
+        problem = f"must be text, not {type(key).__name__}"
+    elif not key.strip():
+        problem = "is empty"
+    elif len(key.encode(errors="replace")) > MAX_KEY_BYTES:
+        problem = f"is longer than {MAX_KEY_BYTES} bytes"
+    elif not key.isprintable():
+        problem = f"{key!r} has a character that cannot be printed"
+    else:
+        return key
+    raise BadInput(f"The {what} {problem}.", hint="Use one short line of printable text.")

@@ -1,0 +1,1 @@
+"""The embedded back end: one SQLite file in WAL mode, with blobs in pack files beside it."""

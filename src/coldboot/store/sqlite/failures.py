@@ -1,0 +1,57 @@
+"""Turning what SQLite and the file system raise into errors that say what to do."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from coldboot.errors import Damaged, StoreError
+
+_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, "SQLITE_FULL"}
+_READ_ONLY = {errno.EACCES, errno.EPERM, errno.EROFS, "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM"}
+_DAMAGED = {"SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH", ""}
+
+
+@contextmanager
+def translated(state: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        raise _explain(state, family, str(error)) from None
+    except UnicodeDecodeError:  # SQLite's own message quoted damaged bytes
+        raise damaged_database(state, "it holds text that cannot be read") from None
+    except OSError as error:
+        raise _explain(state, error.errno, error.strerror or str(error)) from None
+
+
+def _explain(state: Path, code: int | str | None, cause: str) -> StoreError:
+    if code in _FULL:
+        return StoreError(
+            f"The disk that holds {state} is full ({cause}). All earlier commits are safe.",
+            hint="Free some space, then try again.",
+        )
+    if code in _READ_ONLY:
+        return StoreError(
+            f"{state} is read-only or out of this user's reach ({cause}). Nothing was changed.",
+            hint="Check the folder's owner and permissions, or work in a copy that you can write to.",
+        )
+    if code in _DAMAGED:
+        return damaged_database(state, cause)
+    if code in ("SQLITE_BUSY", "SQLITE_LOCKED"):
+        return StoreError(
+            f"Another program has locked the database in {state}.", hint="Close that program, then try again."
+        )
+    return StoreError(
+        f"The store in {state} could not be read or written ({cause}).",
+        hint="Check that the disk has space and is healthy, then run `coldboot verify`.",
+    )
+
+
+def damaged_database(state: Path, cause: str) -> Damaged:
+    return Damaged(
+        f"{state / 'journal.db'} is damaged: {cause}. It was left as it is.",
+        hint="Keep a copy of the whole folder, then restore it from a backup. "
+        "`sqlite3 journal.db .recover` on the copy may rescue entries.",
+    )

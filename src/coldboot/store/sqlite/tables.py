@@ -1,0 +1,136 @@
+"""Every query of the SQLite back end."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from itertools import starmap
+from typing import Any
+
+from coldboot.errors import Damaged
+from coldboot.store.backend import EntryRow, Head, PartRow, Query, Staging, StoredBlob, Version
+from coldboot.store.blobs import damaged_blob
+from coldboot.store.sqlite.packs import Packs, PackStaging
+from coldboot.store.sqlite.schema import SCHEMA
+
+_LAST_CHARACTER = "\U0010ffff"  # not printable, so no key has it
+_LIST_OBJECTS = "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'"
+
+
+class Tables:
+    """The Reader and Writer over one connection, whose transaction the back end opens and ends."""
+
+    def __init__(self, connection: sqlite3.Connection, packs: Packs) -> None:
+        self._connection = connection
+        self._packs = packs
+
+    def _all(self, sql: str, *parameters: object) -> list[Any]:
+        return self._connection.execute(sql, parameters).fetchall()
+
+    def head(self) -> Head:
+        match self._all("SELECT head, hash FROM journal"):
+            case [(int(seq), str(digest))]:
+                return Head(seq, digest)
+        raise Damaged("The journal's head record was changed.", hint="Restore .coldboot/state from a backup.")
+
+    def entries(self, query: Query) -> list[EntryRow]:
+        tests = {"seq > ?": query.after, "seq < ?": query.before}
+        tests |= {
+            f"{name} = ?": getattr(query, name) for name in ("kind", "actor", "run", "branch", "commit_id")
+        }
+        tests = {test: value for test, value in tests.items() if value is not None}
+        where = " AND ".join(tests)
+        if query.changes_state is not None:  # spelled out, or the partial index is not used
+            where += f" AND changes_state = {query.changes_state:d}"
+        order = "DESC" if query.newest_first else "ASC"
+        limit = -1 if query.limit is None else query.limit
+        sql = f"SELECT * FROM entries WHERE {where} ORDER BY seq {order} LIMIT ?"
+        return list(starmap(EntryRow, self._all(sql, *tests.values(), limit)))
+
+    def parts(self, seq: int) -> list[PartRow]:
+        sql = "SELECT salt, body, blobs, digest FROM parts WHERE seq = ? AND position >= 0 ORDER BY position"
+        return list(starmap(PartRow, self._all(sql, seq)))
+
+    def part(self, seq: int, position: int) -> PartRow | None:
+        sql = "SELECT salt, body, blobs, digest FROM parts WHERE seq = ? AND position = ?"
+        return next(starmap(PartRow, self._all(sql, seq, position)), None)
+
+    def version(self, branch: str, space: str, key: str, at: int) -> Version | None:
+        sql = """SELECT * FROM versions WHERE branch = ? AND space = ? AND key = ? AND seq <= ?
+                 ORDER BY seq DESC LIMIT 1"""
+        return next(starmap(Version, self._all(sql, branch, space, key, at)), None)
+
+    def versions(self, branch: str, space: str, prefix: str, at: int) -> list[Version]:
+        sql = "SELECT * FROM latest WHERE branch = ? AND space = ? AND key >= ? AND key < ?"
+        latest = starmap(Version, self._all(sql, branch, space, prefix, prefix + _LAST_CHARACTER))
+        then = (each if each.seq <= at else self.version(branch, space, each.key, at) for each in latest)
+        return [version for version in then if version]
+
+    def latest(self, branch: str, space: str, key: str) -> Version | None:
+        sql = "SELECT * FROM latest WHERE branch = ? AND space = ? AND key = ?"
+        return next(starmap(Version, self._all(sql, branch, space, key)), None)
+
+    def tagged(self, branch: str, space: str, tag: str, limit: int | None) -> list[Version]:
+        sql = """SELECT * FROM latest INDEXED BY latest_by_tag WHERE branch = ? AND space = ? AND tag = ?
+                 ORDER BY seq DESC LIMIT ?"""
+        return list(starmap(Version, self._all(sql, branch, space, tag, -1 if limit is None else limit)))
+
+    def blob(self, address: str) -> StoredBlob:
+        sql = "SELECT compressed, pack, start, length, data FROM blobs WHERE address = ?"
+        match self._all(sql, bytes.fromhex(address)):
+            case []:
+                raise damaged_blob(address, "is missing")
+            case [(0 | 1 as compressed, None, None, None, bytes(data))]:
+                return StoredBlob(bool(compressed), data)
+            case [(0 | 1 as compressed, str(pack), int(start), int(length), None)]:
+                return StoredBlob(bool(compressed), self._packs.read(address, pack, start, length))
+        raise damaged_blob(address, "has a changed row in the blobs table")
+
+    def missing_blobs(self, addresses: Sequence[str]) -> list[str]:
+        sizes: dict[str, int] = {}
+        missing = []
+        for address in addresses:
+            match self._all(
+                "SELECT pack, start + length FROM blobs WHERE address = ?", bytes.fromhex(address)
+            ):
+                case [(None, _)]:
+                    continue
+                case [(str(pack), int(end))]:
+                    if pack not in sizes:
+                        sizes[pack] = self._packs.size(pack)
+                    if end <= sizes[pack]:
+                        continue
+            missing.append(address)
+        return missing
+
+    def blob_addresses(self) -> Iterator[str]:
+        for (address,) in self._connection.execute("SELECT lower(hex(address)) FROM blobs ORDER BY rowid"):
+            yield address
+
+    def counts(self) -> dict[str, int]:
+        tables = {name: name for name in ("entries", "parts", "versions", "blobs")} | {"keys": "latest"}
+        return {name: self._all(f"SELECT count(*) FROM {table}")[0][0] for name, table in tables.items()}
+
+    def faults(self) -> list[str]:
+        faults = [f"SQLite: {text}" for (text,) in self._all("PRAGMA integrity_check(10)") if text != "ok"]
+        model = sqlite3.connect(":memory:")
+        model.executescript(SCHEMA)
+        differing = set(model.execute(_LIST_OBJECTS)) ^ set(self._all(_LIST_OBJECTS))
+        model.close()
+        names = sorted({str(name) for name, _ in differing})
+        return faults + [
+            f"The table, index or trigger {name!r} was added, removed or changed." for name in names
+        ]
+
+    def adopt(self, staging: Staging) -> None:
+        assert isinstance(staging, PackStaging)
+        self._connection.executemany("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?, ?, ?, ?)", staging.rows())
+
+    def append(self, entry: EntryRow, parts: Sequence[PartRow], versions: Sequence[Version]) -> None:
+        run, many = self._connection.execute, self._connection.executemany
+        run("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", entry)
+        many(
+            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)",
+            [(entry.seq, n, *row) for n, row in enumerate(parts)],
+        )
+        many("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", versions)
+        many("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?, ?)", versions)
+        run("UPDATE journal SET head = ?, hash = ?", (entry.seq, entry.hash))

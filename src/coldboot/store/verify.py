@@ -1,0 +1,143 @@
+"""Checking the journal against its hashes, and every table and blob against the journal."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from coldboot.errors import Damaged
+from coldboot.store import blobs, chain
+from coldboot.store.backend import Backend, EntryRow, Head, Query, Reader
+from coldboot.store.model import Part
+
+Progress = Callable[[int, int], None]
+MAX_PROBLEMS = 100
+
+
+@dataclass(frozen=True)
+class Verification:
+    ok: bool
+    problems: list[str]
+    entries: int
+    blobs: int
+    head: str
+
+
+def verify(backend: Backend, progress: Progress | None = None) -> Verification:
+    """Check one moment of the store, in bounded memory, without loading any value."""
+    problems: list[str] = []
+    counts, head = {"entries": 0, "blobs": 0}, chain.NO_HASH
+    try:
+        with backend.reading() as reader:
+            problems += reader.faults()
+            counts, head = reader.counts(), reader.head().hash
+            for problem in _Audit(reader, backend.journal_id, counts, progress).problems():
+                if len(problems) >= MAX_PROBLEMS:
+                    problems.append(f"The check stopped after {MAX_PROBLEMS} problems.")
+                    break
+                problems.append(problem)
+    except Damaged as error:
+        problems.append(str(error))
+    return Verification(not problems, problems, counts["entries"], counts["blobs"], head)
+
+
+class _Audit:
+    def __init__(
+        self, reader: Reader, journal: str, counts: dict[str, int], progress: Progress | None
+    ) -> None:
+        self._reader = reader
+        self._journal = journal
+        self._counts = counts
+        self._progress = progress
+        self._done = 0
+        self._expected: Counter[str] = Counter()
+        self._bad_blobs: dict[str, str] = {}
+
+    def problems(self) -> Iterator[str]:
+        for address in self._reader.blob_addresses():
+            try:
+                blobs.unpack(address, self._reader.blob(address))
+            except Damaged as error:
+                self._bad_blobs[address] = str(error)
+            self._advance()
+        yield from self._chain()
+        yield from self._bad_blobs.values()  # what is left, no entry has named
+        for rows in ("parts", "versions", "keys"):
+            if self._counts[rows] != self._expected[rows]:
+                yield (
+                    f"The store has {self._counts[rows]} {rows}, "
+                    f"but the journal's intact entries account for {self._expected[rows]}."
+                )
+
+    def _advance(self) -> None:
+        self._done += 1
+        if self._progress:
+            self._progress(self._done, self._counts["entries"] + self._counts["blobs"])
+
+    def _chain(self) -> Iterator[str]:
+        last = Head(0, chain.NO_HASH)
+        seen = 0
+        named_blobs: set[str] = set()
+        while rows := self._reader.entries(Query(after=last.seq, limit=500)):
+            for row in rows:
+                if row.seq != last.seq + 1:
+                    yield _missing(last.seq + 1, row.seq - 1)
+                yield from self._entry(row, last, named_blobs)
+                last, seen = Head(row.seq, row.hash), seen + 1
+                self._advance()
+        for address in named_blobs:
+            self._bad_blobs.pop(address, None)
+        head = self._reader.head()
+        if head.seq > last.seq:
+            yield _missing(last.seq + 1, head.seq)
+        elif head != last:
+            yield f"The journal's recorded head is not its last entry, {last.seq}."
+        if seen != self._counts["entries"]:
+            yield "The journal has entries numbered below 1."
+
+    def _entry(self, row: EntryRow, last: Head, named_blobs: set[str]) -> Iterator[str]:
+        part_rows = self._reader.parts(row.seq)
+        self._expected["parts"] += len(part_rows)
+        try:
+            if chain.leaf_hash(row.header).hex() != row.hash:
+                yield f"Entry {row.seq}: its header was changed."
+                return
+            header = json.loads(row.header)
+            parts = [chain.decode_part(part, row.seq) for part in part_rows]
+            implied, versions = chain.index(row.header, parts)
+            if header["journal"] != self._journal:
+                yield f"Entry {row.seq} belongs to another journal."
+            if row.seq == last.seq + 1 and header["prev"] != last.hash:
+                yield f"Entry {row.seq} does not follow entry {last.seq}: one of them was rewritten."
+            root = chain.tree_root([part.digest for part in part_rows]).hex()
+            if header["parts"] != root or self._reader.part(row.seq, len(parts) - 1) != part_rows[-1]:
+                yield f"Entry {row.seq}: a part was added, removed or replaced."
+        except (Damaged, ValueError, TypeError, LookupError):
+            yield f"Entry {row.seq}: its content was changed."
+            return
+        if implied != row:
+            yield f"Entry {row.seq}: its row in the entries table disagrees with its header."
+        for version in versions:
+            where = version.branch, version.space, version.key
+            newest = self._reader.version(*where, self._reader.head().seq) == version
+            self._expected.update(versions=1, keys=newest)
+            if self._reader.version(*where, row.seq) != version or (
+                newest and self._reader.latest(*where) != version
+            ):
+                yield f"Entry {row.seq}: the tables disagree with it about {version.space} {version.key!r}."
+        for part in parts:
+            yield from self._blobs(row.seq, part, named_blobs)
+
+    def _blobs(self, seq: int, part: Part, named_blobs: set[str]) -> Iterator[str]:
+        bad = [address for address in part.blobs if address in self._bad_blobs]
+        named_blobs.update(bad)
+        if bad := bad or self._reader.missing_blobs(part.blobs):
+            owner = (
+                f"{part.content['space']} {part.content['key']!r}" if part.name == chain.WRITE else part.name
+            )
+            first = self._bad_blobs.get(bad[0], f"Blob {bad[0][:12]} is missing.")
+            yield f"Entry {seq}: {owner} has {len(bad)} damaged of {len(part.blobs)} blobs. {first}"
+
+
+def _missing(first: int, last: int) -> str:
+    return f"Entry {first} is missing." if first == last else f"Entries {first} to {last} are missing."
