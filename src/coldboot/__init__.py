@@ -1,1 +1,57 @@
 """Durable, auditable state for agents that forget."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from coldboot.errors import (
+    ApprovalNeeded,
+    Conflict,
+    EffectMismatch,
+    EffectPending,
+    EffectUnknown,
+    Error,
+    LedgerWarning,
+    LoadError,
+    NotDone,
+    NotStored,
+    StoreError,
+)
+
+if TYPE_CHECKING:
+    from coldboot.effects.model import ResultNotStored
+    from coldboot.inside import current
+    from coldboot.runtime.cell import Cell
+    from coldboot.workspace import Workspace, import_, open
+
+__all__ = [
+    "ApprovalNeeded",
+    "Cell",
+    "Conflict",
+    "EffectMismatch",
+    "EffectPending",
+    "EffectUnknown",
+    "Error",
+    "LedgerWarning",
+    "LoadError",
+    "NotDone",
+    "NotStored",
+    "ResultNotStored",
+    "StoreError",
+    "Workspace",
+    "current",
+    "import_",
+    "open",
+]
+
+# Imported on first use, so that a worker never loads the store and `coldboot --help` loads neither.
+_HOMES = {"Cell": "runtime.cell", "ResultNotStored": "effects.model", "current": "inside"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'coldboot' has no attribute {name!r}")
+    return getattr(import_module(f"coldboot.{_HOMES.get(name, 'workspace')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -86,3 +86,23 @@ class NotDone(Error):
         self, message: str = "The action was not done.", *, hint: str = "The same key may be tried again."
     ) -> None:
         super().__init__(message, hint=hint)
+
+
+class ApprovalNeeded(EffectError):
+    """A person has to approve this key first. `denied` says whether one has said no."""
+
+    def __init__(self, message: str, *, hint: str, key: str, denied: bool = False) -> None:
+        super().__init__(message, hint=hint, key=key)
+        self.denied = denied
+
+
+class LedgerWarning(UserWarning):
+    """The ledger of effects may not know something, or could not keep something."""
+
+
+def refused_in_cell(action: str) -> Refused:
+    return Refused(f"A cell cannot {action}.", hint="Do it from outside the cell: in the host program or a shell.")
+
+
+def closed_workspace() -> Refused:
+    return Refused("This workspace is closed.", hint="Open it again with coldboot.open().")

@@ -7,6 +7,7 @@ and live above this interface.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple, Protocol
 
 Bytes = bytes | bytearray | memoryview
@@ -30,14 +31,20 @@ class EntryRow(NamedTuple):
 
 
 class PartRow(NamedTuple):
+    """Once it is erased, only `digest` and `erased_by` are left: the other fields are empty."""
+
     salt: bytes
     body: bytes
     blobs: bytes
     digest: bytes
+    erased_by: int | None = None
 
 
 class Version(NamedTuple):
-    """Which part of which entry wrote a key. A tombstone has no tag."""
+    """Which part of which entry wrote a key. A tombstone has no tag.
+
+    The value is in part `origin_part` of entry `origin`.
+    """
 
     branch: str
     space: str
@@ -45,6 +52,14 @@ class Version(NamedTuple):
     seq: int
     part: int
     tag: str | None
+    origin: int
+    origin_part: int
+
+
+class Liveness(Enum):
+    ALIVE = "alive"
+    LAPSED = "lapsed"  # its lease has run out, but it may yet wake up
+    DEAD = "dead"
 
 
 class StoredBlob(NamedTuple):
@@ -69,7 +84,7 @@ class Query:
 
 
 class Reader(Protocol):
-    """Committed rows. No method but `counts` and `faults` may cost more as the journal grows."""
+    """Committed rows. Only the methods that serve verify, export and gc may cost more as the journal grows."""
 
     def head(self) -> Head:
         """The last entry, from a record kept apart from the entries so that a cut tail shows."""
@@ -86,6 +101,17 @@ class Reader(Protocol):
     def versions(self, branch: str, space: str, prefix: str, at: int) -> list[Version]:
         """`version` for every key that starts with `prefix`."""
 
+    def touched(self, branch: str, after: int, upto: int) -> list[tuple[str, str]]:
+        """The space and key of all that was written on this very branch in that range, and perhaps of more."""
+
+    def history_of(self, branch: str, space: str, key: str) -> list[Version]:
+        """Every version of one key on this very branch, oldest first."""
+
+    def erased_by(self, seq: int, position: int) -> int | None: ...
+
+    def blob_lists(self) -> Iterator[tuple[int, bytes]]:
+        """The entry and the blob addresses of each part that has any."""
+
     def latest(self, branch: str, space: str, key: str) -> Version | None:
         """The newest version, from the index that serves `tagged` and `versions`."""
 
@@ -97,6 +123,10 @@ class Reader(Protocol):
 
     def missing_blobs(self, addresses: Sequence[str]) -> list[str]:
         """Those that are plainly absent, without reading any."""
+
+    def has_blob(self, address: str) -> bool: ...
+
+    def stored_bytes(self, address: str) -> int: ...
 
     def blob_addresses(self) -> Iterator[str]: ...
 
@@ -127,6 +157,11 @@ class Writer(Reader, Protocol):
 
     def append(self, entry: EntryRow, parts: Sequence[PartRow], versions: Sequence[Version]) -> None: ...
 
+    def erase(self, parts: Sequence[tuple[int, int]], by: int) -> None:
+        """Empty these parts, each given by entry and position. `scrub` then removes what is left of them."""
+
+    def delete_blobs(self, addresses: Sequence[str]) -> None: ...
+
 
 class Backend(Protocol):
     """Safe to share between threads. Every failure is a StoreError."""
@@ -143,13 +178,26 @@ class Backend(Protocol):
 
     def stage(self) -> Staging: ...
 
+    def steady(self) -> AbstractContextManager[None]:
+        """While this is held, `scrub` waits, so a long reader finds every blob where its snapshot says."""
+
+    def scrub(self) -> None:
+        """Rewrite storage so that nothing erased or deleted is left in it. Safe to kill, and to repeat."""
+
+    def needs_scrub(self) -> bool: ...
+
     def hold(self, group: str, token: str, *, durable: bool = False) -> None:
-        """Show that this process is alive, until `release` or its death. Holds are not journaled."""
+        """Take a lease and keep renewing it, until `release` or this process's death. Holds are not journaled."""
 
     def release(self, group: str, token: str) -> None:
         """End a hold, or clear the trace of one whose process died."""
 
-    def holders(self, group: str) -> dict[str, bool]:
-        """Each token that was held and not released, and whether its process still lives."""
+    def holders(self, group: str) -> dict[str, Liveness]:
+        """Each token that was held and not released."""
+
+    def notice(self) -> str | None:
+        """A warning that belongs to this copy of the store and not to its journal."""
+
+    def set_notice(self, text: str | None) -> None: ...
 
     def close(self) -> None: ...

@@ -13,11 +13,15 @@ from coldboot.errors import Damaged
 from coldboot.store.backend import EntryRow, PartRow, Version
 from coldboot.store.model import EVERY_BRANCH, FORMAT, Author, Part
 
-ABOUT = "about"  # the first part of every entry
-WRITE = "write"  # a part that sets or deletes one key
+ABOUT = "about"  # part 0 of every entry: a one-line summary
+FACTS = "facts"  # part 1: names and numbers that the store itself relies on
+WRITE = "write"  # sets or deletes one key
+VALUE, KEPT_VALUE = "value", "kept"  # follows its write
+NEVER_ERASED = (FACTS, WRITE, KEPT_VALUE)
 NO_HASH = "0" * 64
 SALT_BYTES = 16
 ADDRESS_BYTES = 32
+ERASED = Part("erased", None)
 
 
 def leaf_hash(data: bytes) -> bytes:
@@ -36,26 +40,33 @@ def part_digest(salt: bytes, body: bytes, blobs: bytes) -> bytes:
     return leaf_hash(salt + len(body).to_bytes(8, "big") + body + blobs)
 
 
+def to_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
 def encode_part(part: Part, salt: bytes | None = None) -> PartRow:
     salt = salt or os.urandom(SALT_BYTES)
-    body = json.dumps([part.name, part.content], separators=(",", ":"), allow_nan=False).encode()
+    body = to_json([part.name, part.content]).encode()
     blobs = bytes.fromhex("".join(part.blobs))
     return PartRow(salt, body, blobs, part_digest(salt, body, blobs))
 
 
 def decode_part(row: PartRow | None, seq: int) -> Part:
+    if row is not None and row.erased_by is not None:
+        return ERASED
     if row is None or not is_intact(row):
         raise damaged_entry(seq)
     name, content = json.loads(row.body)
-    blobs = (
-        row.blobs[start : start + ADDRESS_BYTES].hex() for start in range(0, len(row.blobs), ADDRESS_BYTES)
-    )
-    return Part(name, content, tuple(blobs))
+    return Part(name, content, addresses_in(row.blobs))
+
+
+def addresses_in(blobs: bytes) -> tuple[str, ...]:
+    return tuple(blobs.hex(" ", ADDRESS_BYTES).split())
 
 
 def is_intact(row: PartRow) -> bool:
     return (
-        all(isinstance(field, bytes) for field in row)
+        all(isinstance(field, bytes) for field in row[:4])
         and len(row.salt) == SALT_BYTES
         and part_digest(row.salt, row.body, row.blobs) == row.digest
     )
@@ -111,6 +122,8 @@ def index(header: bytes, parts: Sequence[Part]) -> tuple[EntryRow, list[Version]
             seq=fields["seq"],
             part=position,
             tag=part.content["tag"],
+            origin=fields["seq"] if part.content["origin"] is None else part.content["origin"][0],
+            origin_part=position + 1 if part.content["origin"] is None else part.content["origin"][1],
         )
         for position, part in enumerate(parts)
         if part.name == WRITE

@@ -3,25 +3,38 @@
 from dataclasses import dataclass
 from typing import Any
 
-from coldboot.store import chain
+from coldboot.store import chain, upkeep
 from coldboot.store.backend import Query
 from coldboot.store.model import Entry
-from coldboot.store.store import NEWEST, Store
+from coldboot.store.reading import NEWEST
+from coldboot.store.session import Session, refuse_in_any_cell
 from coldboot.store.verify import Progress, Verification, verify
 
 
 @dataclass(frozen=True)
+class Write:
+    space: str
+    key: str
+    deleted: bool
+    value: Any  # None if it is deleted, erased, or held by the entry `origin`
+    origin: int | None
+
+
+@dataclass(frozen=True)
 class Detail:
-    """An entry with its content: named parts such as `code` and `output`, and the keys that it wrote."""
+    """An entry with all that it holds."""
 
     entry: Entry
-    parts: dict[str, Any]
-    writes: list[dict[str, Any]]
+    facts: dict[str, Any]
+    parts: dict[str, Any]  # by name, such as a cell's `code` and `stdout`
+    writes: list[Write]
+    erased_parts: int
 
 
 class Journal:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._store = session.store
 
     def entries(self, *, since: int = 0, kind: str | None = None, last: int | None = None) -> list[Entry]:
         """The entries after number `since`, on every branch, oldest first. `last` keeps only the newest."""
@@ -30,17 +43,28 @@ class Journal:
 
     def show(self, seq: int) -> Detail:
         """One entry with its content, including any output that was cut. No value is loaded."""
-        detail = Detail(self._store.entry(seq), {}, [])
-        for part in self._store.parts(seq):
-            if part.name == chain.WRITE:
-                detail.writes.append(part.content)
-            elif part.blobs:  # a long text: the part has its cut form, and the blobs have all of it
-                whole = b"".join(self._store.blob(address) for address in part.blobs)
-                detail.parts[part.name] = whole.decode(errors="replace")
-            else:
-                detail.parts[part.name] = part.content
-        return detail
+        entry, parts = self._store.entry(seq), self._store.parts(seq)
+        writes = [
+            Write(
+                space=part.content["space"],
+                key=part.content["key"],
+                deleted=part.content["tag"] is None,
+                value=following.content if following.name in (chain.VALUE, chain.KEPT_VALUE) else None,
+                origin=part.content["origin"] and part.content["origin"][0],
+            )
+            for part, following in zip(parts, [*parts[1:], chain.ERASED], strict=True)
+            if part.name == chain.WRITE
+        ]
+        return Detail(entry, self._store.facts(seq), self._store.contents(seq), writes, parts.count(chain.ERASED))
 
     def verify(self, *, progress: Progress | None = None) -> Verification:
         """Check every entry, table and blob. `progress` is called with the work done and the total."""
         return verify(self._store.backend, progress)
+
+    def erase(self, seq: int) -> upkeep.Erased:
+        """Remove an entry's code, output and values from every file of the store, for good.
+
+        Its header and the names of its keys stay, so the chain still verifies and no effect's key is freed.
+        """
+        refuse_in_any_cell(self._session.project, "erase an entry")
+        return upkeep.erase(self._store, self._session.author(), seq)

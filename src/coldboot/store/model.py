@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from coldboot.errors import BadInput
 
@@ -18,10 +18,12 @@ class Space:
 
     name: str
     history: bool = False
+    kept: bool = False  # its values are structure, not content, so they are never erased
 
 
-BRANCHES = Space("branch", history=True)
-RUNS = Space("run", history=True)
+BRANCHES = Space("branch", history=True, kept=True)
+RUNS = Space("run", history=True, kept=True)
+MERGED = Space("merged", kept=True)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Part:
 class Record:
     """The value of a key as one entry wrote it.
 
-    `origin` is the entry that first wrote this value: it differs from `seq` once an undo has put it back.
+    `origin` is the entry that holds the value. It differs from `seq` after an undo, restore or merge, which point
+    to a value and do not copy it. If `erased`, the value is None.
     """
 
     key: str
@@ -70,16 +73,29 @@ class Record:
     blobs: tuple[str, ...]
     seq: int
     origin: int
+    erased: bool = False
 
 
-def check_key(what: str, key: object) -> str:
+class Scope(NamedTuple):
+    """The writes of one branch with `born < seq <= upto`. A name can be used again, so `born` tells which one."""
+
+    branch: str
+    born: int
+    upto: int
+
+
+Point = tuple[Scope, ...]
+"""The state of a branch at one moment: its own writes, then those of its ancestors."""
+
+
+def check_key(what: str, key: object, longest: int = MAX_KEY_BYTES) -> str:
     """Return `key` if every back end can index it and every terminal can show it."""
     if not isinstance(key, str):
         problem = f"must be text, not {type(key).__name__}"
     elif not key.strip():
         problem = "is empty"
-    elif len(key.encode(errors="replace")) > MAX_KEY_BYTES:
-        problem = f"is longer than {MAX_KEY_BYTES} bytes"
+    elif len(key.encode(errors="replace")) > longest:
+        problem = f"is longer than {longest} bytes"
     elif not key.isprintable():
         problem = f"{key!r} has a character that cannot be printed"
     else:

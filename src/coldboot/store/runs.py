@@ -1,40 +1,44 @@
 """Runs: one life of an agent, which may span processes.
 
-Each process that writes in a run takes a hold on it, and releases it when it leaves. So a run with a live hold
-is working, one with no hold is idle, and one whose only holds belong to dead processes has died.
+Each process that writes in a run takes a hold on it, and releases it when it leaves. So a run with a live hold is
+working, and one with no hold is idle. If all of its holds are dead it has died, and if they have merely lapsed it
+is paused. Joining a run that has died or is paused takes it over: the epoch goes up, which fences the old holders.
 """
 
 import os
 import threading
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from coldboot.errors import Conflict, Refused
-from coldboot.store.model import MAIN, RUNS, Author, Record
+from coldboot.store.backend import Liveness
+from coldboot.store.model import MAIN, RUNS, Author, Record, check_key
 from coldboot.store.store import Store
 from coldboot.store.transaction import Transaction
 
 OPEN, DIED, CLOSED = "open", "died", "closed"
+_GROUP = "run"
 
 
 @dataclass(frozen=True)
 class Run:
     id: str
     status: str
+    seq: int  # the entry that gave it this status
     actor: str
     branch: str
-    job: str | None
     epoch: int
     began_after: int
-    seq: int  # the entry that gave it this status
 
 
 def _run(record: Record) -> Run:
-    return Run(id=record.key, status=record.tag, seq=record.seq, **record.value)
+    return Run(record.key, record.tag, record.seq, **record.value)
 
 
 def _put(transaction: Transaction, run: Run) -> None:
-    value = {name: getattr(run, name) for name in ("actor", "branch", "job", "epoch", "began_after")}
+    value = {name: getattr(run, name) for name in ("actor", "branch", "epoch", "began_after")}
     transaction.put(RUNS, run.id, value, tag=run.status)
 
 
@@ -45,22 +49,20 @@ def new_id() -> str:
 class Runs:
     """The runs of a workspace, and this process's place in one of them."""
 
-    def __init__(self, store: Store, author: Author) -> None:
+    def __init__(self, store: Store, actor: str, run: str | None) -> None:
+        self.actor = check_key("actor's name", actor, 200)
+        self.current = None if run is None else check_key("run id", run, 100)
         self._store = store
-        self._author = author
+        self._epoch = 0
         self._token: str | None = None
         self._lock = threading.RLock()
 
-    @property
-    def current(self) -> str | None:
-        return self._author.run
-
-    def author(self) -> Author:
+    def author(self, branch: str) -> Author:
         """Whom to write as. The first call joins the run that was asked for, so reading joins nothing."""
         with self._lock:
-            if self._author.run is not None and self._token is None:
-                self.join(self._author.run)
-            return self._author
+            if self.current is not None and self._token is None:
+                self.join(self.current, branch)
+            return Author(self.actor, branch, self.current, self._epoch)
 
     def get(self, run: str) -> Run | None:
         record = self._store.get(MAIN, RUNS, run)
@@ -69,90 +71,71 @@ class Runs:
     def with_status(self, status: str, limit: int | None = None) -> list[Run]:
         return [_run(record) for record in self._store.tagged(RUNS, status, limit)]
 
-    def liveness(self, run: str) -> str:
-        """For an open run: `working`, `idle` or `dead`."""
-        alive = self._store.backend.holders(_group(run)).values()
-        return "working" if any(alive) else "dead" if alive else "idle"
+    def _holds(self) -> dict[str, dict[str, Liveness]]:
+        holds: dict[str, dict[str, Liveness]] = defaultdict(dict)
+        for token, liveness in self._store.backend.holders(_GROUP).items():
+            holds[bytes.fromhex(token.partition("-")[0]).decode()][token] = liveness
+        return holds
 
-    def join(self, name: str, job: str | None = None) -> None:
-        """Join a run. One that is new begins, and one that died is taken over in a new epoch."""
+    def liveness(self, run: Run) -> Liveness | None:
+        """That of the run's liveliest holder in its present epoch, or None if it is idle."""
+        states = [state for token, state in self._holds()[run.id].items() if token.split("-")[1] == str(run.epoch)]
+        return next((state for state in Liveness if state in states), None)
+
+    def join(self, name: str, branch: str) -> None:
         with self._lock:
-            token = self._token or os.urandom(8).hex()
-            dead = self._dead_holds(name)
-            self._store.backend.hold(_group(name), token, durable=True)
-            try:
-                epoch = self._enter(name, job, taking_over=bool(dead))
-            except BaseException:
-                self._store.backend.release(_group(name), token)
-                raise
-            self._token, self._author = token, replace(self._author, run=name, epoch=epoch)
-            self._clear(name, dead)
+            epoch = None
+            while epoch is None:
+                with suppress(Conflict):  # another process got there first: look again
+                    epoch = self._enter(Author(self.actor, branch, name))
+            token = f"{name.encode().hex()}-{epoch}-{os.urandom(6).hex()}"
+            self._store.backend.hold(_GROUP, token, durable=True)
+            self.current, self._epoch, self._token = name, epoch, token
 
-    def _enter(self, name: str, job: str | None, *, taking_over: bool) -> int:
-        while True:
-            with Transaction(self._store, replace(self._author, run=name)) as transaction:
+    def _enter(self, author: Author) -> int:
+        name = author.run or ""
+        with Transaction(self._store, author, fenced=False) as transaction:
+            record = transaction.get(RUNS, name)
+            if record is None:
+                run = Run(name, OPEN, 0, author.actor, author.branch, 0, transaction.snapshot)
+                kind, summary = "run.start", f"began run {name}"
+            elif record.tag == CLOSED:
+                raise Refused(
+                    f"Run {name} was closed by its handoff in entry {record.seq}.",
+                    hint="Boot a new run: leave out --run, run= and COLDBOOT_RUN.",
+                )
+            else:
+                run = _run(record)
+                liveness = self.liveness(run)
+                if run.status == OPEN and liveness in (None, Liveness.ALIVE):
+                    return run.epoch
+                run = replace(run, status=OPEN, epoch=run.epoch + 1)
+                fate = "was paused" if liveness is Liveness.LAPSED else "had died"
+                kind, summary = "run.resume", f"took over run {name}, which {fate}"
+            _put(transaction, run)
+            transaction.commit(kind, summary)
+            return run.epoch
+
+    def record_deaths(self, branch: str) -> None:
+        """Journal each run that has died since the last look, and clear away the holds of dead processes."""
+        for name, holds in self._holds().items():
+            dead = [token for token, liveness in holds.items() if liveness is Liveness.DEAD]
+            if not dead:
+                continue
+            with Transaction(self._store, self.author(branch)) as transaction, suppress(Conflict):
                 record = transaction.get(RUNS, name)
-                if record is None:
-                    author = transaction.author
-                    run = Run(name, OPEN, author.actor, author.branch, job, 0, transaction.snapshot, 0)
-                    kind, summary = "run.start", f"began run {name}"
-                elif record.tag == CLOSED:
-                    raise Refused(
-                        f"Run {name} was closed by its handoff in entry {record.seq}.",
-                        hint="Boot a new run: leave out --run, run= and COLDBOOT_RUN.",
-                    )
-                elif record.tag == OPEN and not taking_over:
-                    return _run(record).epoch
-                else:
-                    run = replace(_run(record), status=OPEN, epoch=record.value["epoch"] + 1)
-                    kind, summary = "run.resume", f"took over run {name}, which had died"
-                _put(transaction, run)
-                try:
-                    transaction.commit(kind, summary)
-                except Conflict:
-                    taking_over = False  # another process got there first: join it
-                    continue
-                return run.epoch
-
-    def record_deaths(self) -> None:
-        """Journal each run that has died since the last look."""
-        for run in self.with_status(OPEN):
-            with Transaction(self._store, self.author()) as transaction:
-                record = transaction.get(RUNS, run.id)
-                dead = self._dead_holds(run.id)
-                if not dead or record is None or record.seq != run.seq:
-                    continue
-                _put(transaction, replace(run, status=DIED))
-                try:
-                    transaction.commit("run.died", f"found that run {run.id} had died")
-                except Conflict:
-                    continue
-            self._clear(run.id, dead)
+                if record and record.tag == OPEN and self.liveness(run := _run(record)) is Liveness.DEAD:
+                    _put(transaction, replace(run, status=DIED, epoch=run.epoch + 1))
+                    transaction.commit("run.died", f"found that run {name} had died")
+                for token in dead:
+                    self._store.backend.release(_GROUP, token)
 
     def close(self, transaction: Transaction, run: Run, kind: str, summary: str, **facts: Any) -> int:
         """Commit the transaction as the run's last entry. Its other processes can write no more."""
         with self._lock:
             _put(transaction, replace(run, status=CLOSED, epoch=run.epoch + 1))
             seq = transaction.commit(kind, summary, **facts)
-            self.leave()
-            self._author = replace(self._author, run=None, epoch=0)
+            if self._token is not None:
+                self._store.backend.release(_GROUP, self._token)
+            self.current, self._epoch, self._token = None, 0, None
             return seq
-
-    def leave(self) -> None:
-        with self._lock:
-            if self._token is not None and self._author.run is not None:
-                self._store.backend.release(_group(self._author.run), self._token)
-            self._token = None
-
-    def _dead_holds(self, run: str) -> list[str]:
-        """The holds on a run, if all of their processes are dead."""
-        holders = self._store.backend.holders(_group(run))
-        return [] if any(holders.values()) else list(holders)
-
-    def _clear(self, run: str, tokens: list[str]) -> None:
-        for token in tokens:
-            self._store.backend.release(_group(run), token)
-
-
-def _group(run: str) -> str:
-    return f"run:{run}"

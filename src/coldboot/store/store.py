@@ -1,79 +1,51 @@
-"""Reading a workspace: keys as a branch sees them, entries and blobs."""
+"""One-off reads of a workspace: keys, entries and blobs."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
-from coldboot.errors import NotFound
-from coldboot.store import blobs, chain
-from coldboot.store.backend import Backend, Bytes, EntryRow, Query, Reader, Version
-from coldboot.store.model import BRANCHES, EVERY_BRANCH, MAIN, Entry, Part, Record, Space
+from coldboot.errors import Damaged
+from coldboot.store import blobs, chain, reading
+from coldboot.store.backend import Backend, Bytes, Query, Reader
+from coldboot.store.model import EVERY_BRANCH, Entry, Part, Point, Record, Space
+from coldboot.store.reading import NEWEST
 
-NEWEST = (1 << 63) - 1
 _PAGE = 500
 
 
 class Store:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._lineages: dict[str, list[tuple[str, int]]] = {MAIN: [(MAIN, NEWEST)]}
 
     def head(self) -> int:
         with self.backend.reading() as reader:
             return reader.head().seq
 
-    def lineage(self, branch: str) -> list[tuple[str, int]]:
-        """The branch and its ancestors, each with the last of its entries that the branch can see."""
-        if branch not in self._lineages:
-            fork = self.get(MAIN, BRANCHES, branch)
-            if fork is None:
-                raise NotFound(
-                    f"There is no branch {branch!r}.",
-                    hint=f"Use {MAIN!r}, or make it with ws.fork({branch!r}).",
-                )
-            ancestors = [(name, min(at, fork.value["at"])) for name, at in self.lineage(fork.value["parent"])]
-            self._lineages[branch] = [(branch, NEWEST), *ancestors]
-        return self._lineages[branch]
-
-    def _scopes(self, branch: str, space: Space, at: int) -> list[tuple[str, int]]:
-        if space.history:
-            return [(EVERY_BRANCH, at)]
-        return [(name, min(at, visible)) for name, visible in self.lineage(branch)]
-
-    def find(self, reader: Reader, branch: str, space: Space, key: str, at: int = NEWEST) -> Version | None:
-        """The version of a key, tombstones included, that a branch saw after entry `at`."""
-        for scope, visible in self._scopes(branch, space, at):
-            if version := reader.version(scope, space.name, key, visible):
-                return version
-        return None
+    def point(self, branch: str, at: int = NEWEST) -> Point:
+        with self.backend.reading() as reader:
+            return reading.point_of(reader, branch, at)
 
     def get(self, branch: str, space: Space, key: str, at: int = NEWEST) -> Record | None:
         with self.backend.reading() as reader:
-            version = self.find(reader, branch, space, key, at)
-            return read_record(reader, version) if version and version.tag is not None else None
+            return reading.get(reader, _point(reader, branch, space, at), space, key)
 
     def keys(self, branch: str, space: Space, prefix: str = "", at: int = NEWEST) -> dict[str, int]:
         """Each live key, in order, with its version."""
-        found: dict[str, Version] = {}
         with self.backend.reading() as reader:
-            for scope, visible in reversed(self._scopes(branch, space, at)):
-                found |= {each.key: each for each in reader.versions(scope, space.name, prefix, visible)}
-        return {key: found[key].seq for key in sorted(found) if found[key].tag is not None}
+            versions = reading.live_versions(reader, _point(reader, branch, space, at), space.name, prefix)
+        return {key: version.seq for key, version in versions.items()}
 
     def tagged(self, space: Space, tag: str, limit: int | None = None) -> list[Record]:
         """History whose latest version has this tag, newest first."""
         with self.backend.reading() as reader:
-            return [read_record(reader, each) for each in reader.tagged(EVERY_BRANCH, space.name, tag, limit)]
+            return [reading.record(reader, each) for each in reader.tagged(EVERY_BRANCH, space.name, tag, limit)]
 
     def entries(self, query: Query) -> Iterator[Entry]:
         """Matching entries, fetched a page at a time so that no reader stays open."""
         wanted = NEWEST if query.limit is None else query.limit
         while wanted > 0:
             with self.backend.reading() as reader:
-                rows = reader.entries(replace(query, limit=min(wanted, _PAGE)))
-                page = [_read_entry(reader, row) for row in rows]
+                page = [reading.entry(reader, row) for row in reader.entries(replace(query, limit=min(wanted, _PAGE)))]
             yield from page
             if len(page) < _PAGE:
                 return
@@ -81,26 +53,37 @@ class Store:
             last = page[-1].seq
             query = replace(query, before=last) if query.newest_first else replace(query, after=last)
 
-    def entry(self, seq: int) -> Entry:
-        head = self.head()
-        if not 1 <= seq <= head:
-            raise NotFound(
-                f"There is no entry {seq}: the journal has {head}.", hint="`coldboot log` lists the entries."
-            )
-        for entry in self.entries(Query(after=seq - 1, before=seq + 1)):
-            return entry
-        raise chain.damaged_entry(seq)
+    def last(self, query: Query) -> Entry | None:
+        return next(self.entries(replace(query, newest_first=True, limit=1)), None)
 
-    def about(self, seq: int) -> dict[str, Any]:
-        """The first part of an entry: its summary and a few small facts."""
+    def entry(self, seq: int) -> Entry:
         with self.backend.reading() as reader:
-            return dict(chain.decode_part(reader.part(seq, 0), seq).content)
+            return reading.entry(reader, reading.row_of(reader, seq))
+
+    def facts(self, seq: int) -> dict[str, Any]:
+        with self.backend.reading() as reader:
+            return reading.facts(reader, seq)
 
     def parts(self, seq: int) -> list[Part]:
         with self.backend.reading() as reader:
             return [chain.decode_part(row, seq) for row in reader.parts(seq)]
 
+    def contents(self, seq: int, only: str | None = None) -> dict[str, Any]:
+        """An entry's own parts by name, such as a cell's `code`. Long texts are whole, and erased ones absent."""
+        return {
+            part.name: b"".join(map(self.blob, part.blobs)).decode(errors="replace") if part.blobs else part.content
+            for part in self.parts(seq)
+            if part.name not in (*chain.NEVER_ERASED, chain.ABOUT, chain.VALUE, chain.ERASED.name)
+            and only in (None, part.name)
+        }
+
     def blob(self, address: str) -> Bytes:
+        try:
+            return self._blob(address)
+        except Damaged:  # gc may have moved it to another pack just now
+            return self._blob(address)
+
+    def _blob(self, address: str) -> Bytes:
         with self.backend.reading() as reader:
             return blobs.unpack(address, reader.blob(address))
 
@@ -108,26 +91,5 @@ class Store:
         self.backend.close()
 
 
-def read_record(reader: Reader, version: Version) -> Record:
-    part = chain.decode_part(reader.part(version.seq, version.part), version.seq)
-    write = part.content
-    if part.name != chain.WRITE or (write["space"], write["key"]) != (version.space, version.key):
-        raise chain.damaged_entry(version.seq)
-    origin = version.seq if write["origin"] is None else write["origin"]
-    return Record(version.key, write["value"], version.tag or "", part.blobs, version.seq, origin)
-
-
-def _read_entry(reader: Reader, row: EntryRow) -> Entry:
-    if not isinstance(row.header, bytes) or chain.leaf_hash(row.header).hex() != row.hash:
-        raise chain.damaged_entry(row.seq)
-    header = json.loads(row.header)
-    return Entry(
-        seq=row.seq,
-        at=datetime.fromisoformat(header["at"]),
-        actor=header["actor"],
-        run=header["run"],
-        branch=header["branch"],
-        kind=header["kind"],
-        summary=chain.decode_part(reader.part(row.seq, 0), row.seq).content["summary"],
-        hash=row.hash,
-    )
+def _point(reader: Reader, branch: str, space: Space, at: int) -> Point:
+    return reading.history_at(at) if space.history else reading.point_of(reader, branch, at)

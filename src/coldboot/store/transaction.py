@@ -1,48 +1,67 @@
 """An optimistic transaction: reads come from one moment, and writes wait in memory until the commit."""
 
+import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from types import TracebackType
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any, Self
 
-from coldboot.errors import Conflict, Damaged
-from coldboot.store import blobs, chain
-from coldboot.store.backend import Bytes, Query, Reader, Version
-from coldboot.store.model import RUNS, Author, Part, Record, Space, check_key
-from coldboot.store.store import Store, read_record
+from coldboot.errors import Conflict, Damaged, NotFound
+from coldboot.store import blobs, chain, reading
+from coldboot.store.backend import Bytes, Query, Reader, Version, Writer
+from coldboot.store.model import RUNS, Author, Part, Point, Record, Space, check_key
+from coldboot.store.store import Store
 
+_LONGEST_INLINE_TEXT = 16 << 10
+_TEXT_CHUNK_BYTES = 1 << 20
 _Key = tuple[Space, str]
+
+
+class Mode(Enum):
+    """What a write does if someone else has written its key in the meantime."""
+
+    CHECKED = auto()  # raises Conflict
+    BLIND = auto()  # wins: the value does not depend on the old one
+    IDEMPOTENT = auto()  # is dropped if the key already has this value, else raises Conflict
 
 
 @dataclass(frozen=True)
 class _Write:
-    value: Any
     tag: str | None
-    blobs: tuple[str, ...]
-    origin: int | None
-    idempotent: bool
+    mode: Mode
+    value: str | None = None  # as JSON, so that the caller's object can go on changing
+    blobs: tuple[str, ...] = ()
+    origin: tuple[int, int] | None = None
 
 
 class Transaction:
-    """Use it as a context manager, from one thread at a time. It holds no lock until `commit`."""
+    """Use it as a context manager. It holds no lock until `commit`."""
 
-    def __init__(self, store: Store, author: Author) -> None:
-        store.lineage(author.branch)
+    def __init__(self, store: Store, author: Author, *, fenced: bool = True) -> None:
         self.store = store
         self.author = author
         self.commit_id = os.urandom(16).hex()
-        self.snapshot = store.head()
+        with store.backend.reading() as reader:
+            self.snapshot = reader.head().seq
+            self.point = reading.point_of(reader, author.branch, self.snapshot)
+        self._fenced = fenced
         self._reads: set[_Key] = set()
         self._writes: dict[_Key, _Write] = {}
+        self._unless: list[Query] = []
         self._parts: list[Part] = []
+        self._erasures: list[tuple[int, int]] = []
         self._staging = store.backend.stage()
+        self._seq: int | None = None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._staging.discard()
+
+    # Reading
 
     def get(self, space: Space, key: str) -> Record | None:
         """Read a key. The commit fails if it has moved by then, even if it was absent."""
@@ -51,62 +70,91 @@ class Transaction:
         return self.peek(space, key)
 
     def peek(self, space: Space, key: str) -> Record | None:
-        """Read a key without depending on it."""
+        """Read a key without depending on it. A write of its own has the version that it would get if it were next."""
         write = self._writes.get((space, key))
-        if write is None:
-            return self.store.get(self.author.branch, space, key, self.snapshot)
-        return None if write.tag is None else Record(key, write.value, write.tag, write.blobs, 0, 0)
+        if write is not None:
+            seq = self.snapshot + 1
+            return Record(key, json.loads(write.value), write.tag or "", write.blobs, seq, seq) if write.value else None
+        with self.store.backend.reading() as reader:
+            return reading.get(reader, self._point_for(space), space, key)
+
+    def _point_for(self, space: Space) -> Point:
+        return reading.history_at(self.snapshot) if space.history else self.point
 
     def keys(self, space: Space, prefix: str = "") -> list[str]:
         """The live keys. The commit does not depend on the list."""
-        keys = set(self.store.keys(self.author.branch, space, prefix, self.snapshot))
-        for (written_space, key), write in self._writes.items():
+        with self.store.backend.reading() as reader:
+            keys = set(reading.live_versions(reader, self._point_for(space), space.name, prefix))
+        for (written_space, key), write in list(self._writes.items()):
             if written_space == space and key.startswith(prefix):
                 (keys.discard if write.tag is None else keys.add)(key)
         return sorted(keys)
 
+    def unless(self, query: Query) -> None:
+        """Have the commit fail if an entry like this has been written in the meantime."""
+        self._unless.append(replace(query, after=self.snapshot, limit=1))
+
+    # Writing
+
     def put(
-        self,
-        space: Space,
-        key: str,
-        value: Any,
-        *,
-        tag: str = "",
-        blobs: Iterable[str] = (),
-        origin: int | None = None,
-        idempotent: bool = False,
+        self, space: Space, key: str, value: Any, *, tag: str = "", blobs: Iterable[str] = (), mode: Mode = Mode.CHECKED
     ) -> None:
-        """Write a JSON value. An idempotent write is dropped, not refused, if the key already has it."""
-        self._writes[space, check_key("key", key)] = _Write(value, tag, tuple(blobs), origin, idempotent)
+        self._write(space, key, _Write(tag, mode, chain.to_json(value), tuple(blobs)))
 
-    def delete(self, space: Space, key: str, *, origin: int | None = None) -> None:
-        self._writes[space, check_key("key", key)] = _Write(None, None, (), origin, False)
+    def delete(self, space: Space, key: str, *, mode: Mode = Mode.CHECKED) -> None:
+        self._write(space, key, _Write(None, mode))
 
-    def attach(self, name: str, content: Any, blobs: Iterable[str] = ()) -> None:
-        self._parts.append(Part(name, content, tuple(blobs)))
+    def put_back(self, space: Space, key: str, version: Version | None) -> None:
+        """Make a key what it was in another version, by pointing to that version's value."""
+        origin = (version.origin, version.origin_part) if version else (0, 0)
+        self._write(space, key, _Write(version.tag if version else None, Mode.CHECKED, origin=origin))
+
+    def _write(self, space: Space, key: str, write: _Write) -> None:
+        if self._seq is not None:
+            raise RuntimeError("This transaction has been committed.")
+        self._writes[space, check_key("key", key)] = write
+
+    def attach(self, name: str, content: Any) -> None:
+        """Add a part that can be erased. A long text goes into blobs."""
+        if isinstance(content, str) and len(content) > _LONGEST_INLINE_TEXT:
+            data = memoryview(content.encode(errors="backslashreplace"))
+            pieces = (data[start : start + _TEXT_CHUNK_BYTES] for start in range(0, len(data), _TEXT_CHUNK_BYTES))
+            self._parts.append(Part(name, None, tuple(map(self.add_blob, pieces))))
+        else:
+            self._parts.append(Part(name, content))
+
+    def erase(self, parts: Iterable[tuple[int, int]]) -> None:
+        """Empty these parts, and drop the blobs that nothing needs any longer."""
+        self._erasures += parts
 
     def add_blob(self, data: Bytes) -> str:
         """Stage bytes and return their address. Bytes that are already stored are not written again."""
         if len(data) > blobs.MAX_BLOB_BYTES:
             raise ValueError(f"A blob holds at most {blobs.MAX_BLOB_BYTES} bytes: cut it into chunks.")
         address = blobs.address_of(data)
-        try:
-            self.blob(address)  # a damaged copy must not stand in for good bytes
-        except Damaged:
+        if self._staging.read(address) is None and not self._is_stored(address):
             self._staging.add(address, blobs.pack(data))
         return address
+
+    def _is_stored(self, address: str) -> bool:
+        with self.store.backend.reading() as reader, suppress(Damaged):  # a damaged copy must not stand in for it
+            return reader.has_blob(address) and blobs.unpack(address, reader.blob(address)) is not None
+        return False
 
     def blob(self, address: str) -> Bytes:
         staged = self._staging.read(address)
         return blobs.unpack(address, staged) if staged else self.store.blob(address)
 
+    # Committing
+
     def commit(self, kind: str, summary: str, **facts: Any) -> int:
         """Append one entry with every write, and return its number. Calling it again returns the same.
 
-        Once this returns, the entry survives a killed process and a power cut.
+        Once this returns, the entry survives a killed process and a power cut. `facts` are never erased, so they
+        hold names and numbers, and no content.
 
         Raises:
-            Conflict: a key that was read or written has moved, or the run has. Nothing was written.
+            Conflict: something that it read or wrote has moved, or its run or branch has. Nothing was written.
         """
         backend = self.store.backend
         backend.probe("begin")
@@ -116,87 +164,106 @@ class Transaction:
             backend.probe("locked")
             for earlier in writer.entries(Query(commit_id=self.commit_id)):
                 return earlier.seq
-            head = writer.head()
-            self._check_run(writer)
-            self._drop_idempotent_writes(writer)
-            if head.seq != self.snapshot:
-                self._check_keys(writer)
-            parts = [Part(chain.ABOUT, {"summary": summary, **facts}), *self._parts, *self._write_parts()]
+            self._check(writer)
+            if self._erasures:
+                facts["erased"] = self._erasures
+            parts = [Part(chain.ABOUT, summary), Part(chain.FACTS, facts), *self._parts, *self._write_parts()]
             writer.adopt(self._staging)
-            for address in writer.missing_blobs(list({blob for part in parts for blob in part.blobs})):
-                raise blobs.damaged_blob(address, "is missing, so nothing was committed")
-            rows = [chain.encode_part(part) for part in parts]
-            header = chain.encode_header(
-                journal=backend.journal_id,
-                seq=head.seq + 1,
-                at=chain.now(),
-                author=self.author,
-                kind=kind,
-                commit=self.commit_id,
-                prev=head.hash,
-                parts=rows,
-            )
-            entry, versions = chain.index(header, parts)
-            writer.append(entry, rows, versions)
+            self._check_blobs(writer, parts)
+            seq = self._append(writer, kind, parts)
+            if self._erasures:
+                writer.erase(self._erasures, seq)
+                writer.delete_blobs(unneeded_blobs(writer))
             backend.probe("rows_written")
+        self._seq = seq
         backend.probe("committed")
+        return seq
+
+    def _append(self, writer: Writer, kind: str, parts: list[Part]) -> int:
+        head, rows = writer.head(), [chain.encode_part(part) for part in parts]
+        header = chain.encode_header(
+            journal=self.store.backend.journal_id,
+            seq=head.seq + 1,
+            at=chain.now(),
+            author=self.author,
+            kind=kind,
+            commit=self.commit_id,
+            prev=head.hash,
+            parts=rows,
+        )
+        entry, versions = chain.index(header, parts)
+        writer.append(entry, rows, versions)
         return entry.seq
 
-    def _write_parts(self) -> list[Part]:
-        return [
-            Part(
-                chain.WRITE,
-                {
-                    "space": space.name,
-                    "history": space.history,
-                    "key": key,
-                    "tag": write.tag,
-                    "origin": write.origin,
-                    "value": write.value,
-                },
-                write.blobs,
-            )
-            for (space, key), write in self._writes.items()
-        ]
+    def _write_parts(self) -> Iterable[Part]:
+        for (space, key), write in self._writes.items():
+            where = {"space": space.name, "history": space.history, "key": key}
+            yield Part(chain.WRITE, where | {"tag": write.tag, "origin": write.origin})
+            if write.value is not None:
+                yield Part(chain.KEPT_VALUE if space.kept else chain.VALUE, json.loads(write.value), write.blobs)
 
-    def _current(self, reader: Reader, space: Space, key: str) -> Version | None:
-        return self.store.find(reader, self.author.branch, space, key)
+    def _check(self, reader: Reader) -> None:
+        self._check_run(reader)
+        now = self._point_now(reader)
+        moved = []
+        is_next = reader.head().seq == self.snapshot
+        for space, key in self._reads | self._writes.keys():
+            write = self._writes.get((space, key))
+            mode = write.mode if write else Mode.CHECKED
+            if mode is not Mode.IDEMPOTENT and is_next:
+                continue
+            version = reading.find(reader, reading.history_at() if space.history else now, space.name, key)
+            if write and mode is Mode.IDEMPOTENT and _has_value(reader, version, write):
+                del self._writes[space, key]
+            elif version and version.seq > self.snapshot and (mode is not Mode.BLIND or (space, key) in self._reads):
+                moved.append(version)
+        if moved:
+            moved.sort(key=lambda version: version.key)
+            raise _stale(reading.who_moved(reader, moved), [version.key for version in moved])
+        for query in self._unless:
+            for row in reader.entries(query):
+                raise _stale(f"{row.actor} wrote entry {row.seq} ({row.kind})")
 
     def _check_run(self, reader: Reader) -> None:
         run = self.author.run
-        if run is None or (RUNS, run) in self._writes:
-            return
-        version = self._current(reader, RUNS, run)
-        if version and read_record(reader, version).value["epoch"] != self.author.epoch:
+        record = reading.get(reader, reading.history_at(), RUNS, run) if run and self._fenced else None
+        if record and record.value["epoch"] != self.author.epoch:
+            fate = "closed" if record.tag == "closed" else "taken over"
             raise Conflict(
-                f"Run {run} was closed or taken over in entry {version.seq}. Nothing was written.",
-                hint="Boot a new run, or work outside any run.",
+                f"Run {run} was {fate} by {reading.row_of(reader, record.seq).actor} in entry {record.seq}. "
+                "Nothing was written.",
+                hint="This process can write no more in that run. Stop it, or open the workspace again and boot.",
             )
 
-    def _drop_idempotent_writes(self, reader: Reader) -> None:
-        for key, write in list(self._writes.items()):
-            version = self._current(reader, *key) if write.idempotent else None
-            if version and version.tag == write.tag and read_record(reader, version).value == write.value:
-                del self._writes[key]
+    def _point_now(self, reader: Reader) -> Point:
+        with suppress(NotFound):
+            now = reading.point_of(reader, self.author.branch)
+            if now[0].born == self.point[0].born:
+                return now
+        raise _stale(f"Branch {self.author.branch!r} was dropped")
 
-    def _check_keys(self, reader: Reader) -> None:
-        versions = (self._current(reader, *key) for key in self._reads | self._writes.keys())
-        moved = sorted((each.key, each.seq) for each in versions if each and each.seq > self.snapshot)
-        if moved:
-            raise Conflict(
-                f"{describe_moves(reader, moved)} since this work began. Nothing was written.",
-                hint="Look at the new values, then run it again.",
-                names=[key for key, _ in moved],
-            )
+    def _check_blobs(self, reader: Reader, parts: list[Part]) -> None:
+        for address in reader.missing_blobs(list({blob for part in parts for blob in part.blobs})):
+            if not reader.has_blob(address):
+                raise _stale("Stored data that this work builds on was erased")
+            raise blobs.damaged_blob(address, "is missing, so nothing was committed")
 
 
-def describe_moves(reader: Reader, moved: list[tuple[str, int]]) -> str:
-    """Say who moved each key, given with the entry that moved it."""
-    clauses = [
-        f"{key!r} was changed by {row.actor} in entry {seq}"
-        for key, seq in moved[:5]
-        for row in reader.entries(Query(after=seq - 1, before=seq + 1))
-    ]
-    if len(moved) > 5:
-        clauses.append(f"{len(moved) - 5} more were changed")
-    return ", ".join(clauses)
+def unneeded_blobs(reader: Reader) -> list[str]:
+    needed = {address for _, listed in reader.blob_lists() for address in chain.addresses_in(listed)}
+    return [address for address in reader.blob_addresses() if address not in needed]
+
+
+def _has_value(reader: Reader, version: Version | None, write: _Write) -> bool:
+    if version is None or version.tag != write.tag:
+        return False
+    record = reading.record(reader, version)
+    return not record.erased and (chain.to_json(record.value), record.blobs) == (write.value, write.blobs)
+
+
+def _stale(what: str, names: Iterable[str] = ()) -> Conflict:
+    return Conflict(
+        f"{what} since this work began. Nothing was written.",
+        hint="Look at the new values, then run it again.",
+        names=list(names),
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from coldboot.errors import Damaged
 from coldboot.store import blobs, chain
-from coldboot.store.backend import Backend, EntryRow, Head, Query, Reader
+from coldboot.store.backend import Backend, EntryRow, Head, PartRow, Query, Reader
 from coldboot.store.model import Part
 
 Progress = Callable[[int, int], None]
@@ -21,30 +21,36 @@ class Verification:
     entries: int
     blobs: int
     head: str
+    erased: list[int]  # the entries whose content `erase` removed
+    notes: list[str]
 
 
 def verify(backend: Backend, progress: Progress | None = None) -> Verification:
     """Check one moment of the store, in bounded memory, without loading any value."""
     problems: list[str] = []
     counts, head = {"entries": 0, "blobs": 0}, chain.NO_HASH
+    erased: list[int] = []
+    notes: list[str] = []
     try:
-        with backend.reading() as reader:
+        with backend.steady(), backend.reading() as reader:
             problems += reader.faults()
             counts, head = reader.counts(), reader.head().hash
-            for problem in _Audit(reader, backend.journal_id, counts, progress).problems():
+            audit = _Audit(reader, backend.journal_id, counts, progress)
+            erased, notes = audit.erased, audit.notes
+            for problem in audit.problems():
                 if len(problems) >= MAX_PROBLEMS:
                     problems.append(f"The check stopped after {MAX_PROBLEMS} problems.")
                     break
                 problems.append(problem)
     except Damaged as error:
         problems.append(str(error))
-    return Verification(not problems, problems, counts["entries"], counts["blobs"], head)
+    if backend.needs_scrub():
+        notes.append("An erase or gc has not finished, so erased bytes may still be on disk. Run `coldboot gc`.")
+    return Verification(not problems, problems, counts["entries"], counts["blobs"], head, erased, notes)
 
 
 class _Audit:
-    def __init__(
-        self, reader: Reader, journal: str, counts: dict[str, int], progress: Progress | None
-    ) -> None:
+    def __init__(self, reader: Reader, journal: str, counts: dict[str, int], progress: Progress | None) -> None:
         self._reader = reader
         self._journal = journal
         self._counts = counts
@@ -52,6 +58,9 @@ class _Audit:
         self._done = 0
         self._expected: Counter[str] = Counter()
         self._bad_blobs: dict[str, str] = {}
+        self._emptied: Counter[int] = Counter()  # how many parts name each entry as the one that erased them
+        self.erased: list[int] = []
+        self.notes: list[str] = []
 
     def problems(self) -> Iterator[str]:
         for address in self._reader.blob_addresses():
@@ -62,6 +71,8 @@ class _Audit:
             self._advance()
         yield from self._chain()
         yield from self._bad_blobs.values()  # what is left, no entry has named
+        for seq in self._emptied:
+            yield f"Parts are missing in the name of entry {seq}, which records no such erasure."
         for rows in ("parts", "versions", "keys"):
             if self._counts[rows] != self._expected[rows]:
                 yield (
@@ -112,7 +123,8 @@ class _Audit:
             root = chain.tree_root([part.digest for part in part_rows]).hex()
             if header["parts"] != root or self._reader.part(row.seq, len(parts) - 1) != part_rows[-1]:
                 yield f"Entry {row.seq}: a part was added, removed or replaced."
-        except (Damaged, ValueError, TypeError, LookupError):
+            yield from self._erasures(row, part_rows, parts)
+        except (Damaged, ValueError, TypeError, LookupError, OverflowError):
             yield f"Entry {row.seq}: its content was changed."
             return
         if implied != row:
@@ -121,20 +133,38 @@ class _Audit:
             where = version.branch, version.space, version.key
             newest = self._reader.version(*where, self._reader.head().seq) == version
             self._expected.update(versions=1, keys=newest)
-            if self._reader.version(*where, row.seq) != version or (
-                newest and self._reader.latest(*where) != version
-            ):
+            if self._reader.version(*where, row.seq) != version or (newest and self._reader.latest(*where) != version):
                 yield f"Entry {row.seq}: the tables disagree with it about {version.space} {version.key!r}."
-        for part in parts:
-            yield from self._blobs(row.seq, part, named_blobs)
+        for before, part in zip([parts[0], *parts], parts, strict=False):
+            is_value = part.name == chain.VALUE and before.name == chain.WRITE
+            owner = f"{before.content['space']} {before.content['key']!r}" if is_value else part.name
+            yield from self._blobs(row.seq, owner, part, named_blobs)
 
-    def _blobs(self, seq: int, part: Part, named_blobs: set[str]) -> Iterator[str]:
+    def _erasures(self, row: EntryRow, part_rows: list[PartRow], parts: list[Part]) -> Iterator[str]:
+        """Each emptied part has to be listed by a later entry, and each listed part has to be empty."""
+        for part in part_rows:
+            if part.erased_by is not None:
+                self._emptied[part.erased_by] += 1
+                if part.salt or part.body or part.blobs:
+                    yield f"Entry {row.seq}: a part is marked as erased, but is not empty."
+        listed = parts[1].content.get("erased") if parts[1].name == chain.FACTS else None
+        if not listed:
+            return
+        erasers = [self._reader.erased_by(seq, position) for seq, position in listed]
+        if None in erasers:
+            yield f"Entry {row.seq} erased content that is there again."
+        if self._emptied.pop(row.seq, 0) != erasers.count(row.seq):
+            yield f"Parts are missing in the name of entry {row.seq}, which does not list them."
+        if row.kind == "erase":
+            self.erased += sorted({seq for seq, _ in listed} - set(self.erased))
+            self.notes.append(f"Entry {parts[1].content['target']} was erased by {row.actor} in entry {row.seq}.")
+        else:
+            self.notes.append(f"{len(listed)} old values were removed by gc in entry {row.seq}.")
+
+    def _blobs(self, seq: int, owner: str, part: Part, named_blobs: set[str]) -> Iterator[str]:
         bad = [address for address in part.blobs if address in self._bad_blobs]
         named_blobs.update(bad)
         if bad := bad or self._reader.missing_blobs(part.blobs):
-            owner = (
-                f"{part.content['space']} {part.content['key']!r}" if part.name == chain.WRITE else part.name
-            )
             first = self._bad_blobs.get(bad[0], f"Blob {bad[0][:12]} is missing.")
             yield f"Entry {seq}: {owner} has {len(bad)} damaged of {len(part.blobs)} blobs. {first}"
 

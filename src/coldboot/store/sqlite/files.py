@@ -2,12 +2,11 @@
 
 import fcntl
 import os
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from hashlib import sha256
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 from coldboot.errors import StoreError
 
@@ -30,26 +29,46 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-class _LockFile:
-    """An open lock file that a forked child lets go of, so that the lock dies with this process."""
+class LockFile:
+    """An open file that a forked child lets go of, so that its lock dies with this process."""
 
-    _open: set["_LockFile"] = set()  # noqa: RUF012
+    _open: ClassVar[set["LockFile"]] = set()
 
     def __init__(self, path: Path, flags: int = os.O_RDWR | os.O_CREAT) -> None:
-        self._descriptor = os.open(path, flags, 0o600)
+        self.descriptor = os.open(path, flags, 0o600)
         self._open.add(self)
+
+    @classmethod
+    def created_locked(cls, path: Path, content: bytes = b"") -> "LockFile":
+        """The file gets its name only once it is locked, or it could be taken for a dead process's."""
+        draft = path.with_name(f"{os.urandom(8).hex()}.new")
+        file = cls(draft)
+        try:
+            file.try_lock()
+            os.write(file.descriptor, content)
+            draft.rename(path)
+        except BaseException:
+            file.close()
+            draft.unlink(missing_ok=True)
+            raise
+        return file
+
+    @property
+    def is_open(self) -> bool:
+        return self in self._open
 
     def try_lock(self, mode: int = fcntl.LOCK_EX) -> bool:
         try:
-            fcntl.flock(self._descriptor, mode | fcntl.LOCK_NB)
+            fcntl.flock(self.descriptor, mode | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
 
     def close(self) -> None:
-        if self in self._open:
+        if self.is_open:
             self._open.remove(self)
-            os.close(self._descriptor)
+            os.close(self.descriptor)
+            self.descriptor = -1
 
     @classmethod
     def close_all(cls) -> None:
@@ -57,76 +76,29 @@ class _LockFile:
             file.close()
 
 
-os.register_at_fork(after_in_child=_LockFile.close_all)
+os.register_at_fork(after_in_child=LockFile.close_all)
+
+
+def is_locked(path: Path) -> bool:
+    with closing(LockFile(path, os.O_RDONLY)) as file:
+        return not file.try_lock(fcntl.LOCK_SH)
 
 
 @contextmanager
-def write_lock(state: Path) -> Iterator[None]:
-    """Taken around every write, checkpoint and close: SQLite before 3.51.3 can lose commits if they overlap."""
-    file = _LockFile(state / "lock")
-    try:
+def locked(path: Path, *, shared: bool = False, flags: int = os.O_RDONLY) -> Iterator[None]:
+    with closing(LockFile(path, flags)) as file:
         deadline, pause = time.monotonic() + LOCK_WAIT_SECONDS, 0.0002
-        while not file.try_lock():
+        while not file.try_lock(fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 raise StoreError(
-                    f"Another process has held the write lock in {state} for {LOCK_WAIT_SECONDS} seconds.",
-                    hint="It is probably stopped. Continue it or end it, then try again.",
+                    f"Another process has held a lock on {path} for {LOCK_WAIT_SECONDS} seconds.",
+                    hint="If it is stopped, continue it or end it. Then try again.",
                 )
             time.sleep(pause)
             pause = min(pause * 1.5, 0.004)
         yield
-    finally:
-        file.close()
 
 
-class Holds:
-    """One locked file a hold. A file that nobody has locked was left by a process that died."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._held: dict[Path, tuple[int, _LockFile]] = {}
-        self._lock = threading.Lock()
-
-    def _path(self, group: str, token: str) -> Path:
-        return self._folder / f"{sha256(group.encode()).hexdigest()[:24]}.{token}"
-
-    def hold(self, group: str, token: str, *, durable: bool) -> None:
-        path = self._path(group, token)
-        with self._lock:
-            if path in self._held:
-                return
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            # It gets its name only once it is locked, or it could be taken for dead.
-            draft = path.with_name(f"new.{token}")
-            file = _LockFile(draft)
-            self._held[path] = os.getpid(), file
-            file.try_lock()
-            draft.rename(path)
-        if durable:
-            sync_folder(self._folder)
-
-    def release(self, group: str, token: str) -> None:
-        self._release(self._path(group, token))
-
-    def _release(self, path: Path) -> None:
-        pid, file = self._held.pop(path, (os.getpid(), None))
-        if pid == os.getpid():
-            with suppress(OSError):
-                path.unlink()
-        if file:
-            file.close()
-
-    def holders(self, group: str) -> dict[str, bool]:
-        holders = {}
-        for path in self._folder.glob(self._path(group, "*").name):
-            with suppress(FileNotFoundError):
-                file = _LockFile(path, os.O_RDONLY)
-                alive = not file.try_lock(fcntl.LOCK_SH)
-                file.close()
-                if alive or path.exists():  # not released while we looked
-                    holders[path.suffix[1:]] = alive
-        return holders
-
-    def release_all(self) -> None:
-        for path in list(self._held):
-            self._release(path)
+def write_lock(state: Path) -> AbstractContextManager[None]:
+    """Taken around every write, checkpoint and close: SQLite before 3.51.3 can lose commits if they overlap."""
+    return locked(state / "lock", flags=os.O_RDWR | os.O_CREAT)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from coldboot.store.backend import Bytes, StoredBlob
 from coldboot.store.blobs import MAX_BLOB_BYTES, damaged_blob
 from coldboot.store.sqlite.failures import translated
-from coldboot.store.sqlite.files import sync, sync_folder
+from coldboot.store.sqlite.files import LockFile, sync, sync_folder
 
 # Up to this much a commit, blobs go in the database: a pack would cost two more syncs.
 INLINE_BYTES = 32 << 10
@@ -27,29 +27,69 @@ class BlobRow(NamedTuple):
 
 
 class Packs:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, state: Path) -> None:
+        self.state = state
+        self.folder = state / "packs"
+        self.scrub_marker = state / "needs-scrub"
+
+    def names(self) -> list[str]:
+        return [path.name for path in self.folder.glob("*.pack") if _PACK_NAME.fullmatch(path.name)]
 
     def size(self, pack: str) -> int:
         try:
             return os.stat(self.folder / pack).st_size
-        except (FileNotFoundError, ValueError):
+        except (OSError, ValueError):
             return -1
 
     def read(self, address: str, pack: str, start: int, length: int) -> bytes:
-        if not (_PACK_NAME.fullmatch(pack) and start >= 0 and 0 <= length <= MAX_BLOB_BYTES):
+        if not (_PACK_NAME.fullmatch(pack) and 0 <= start < 1 << 60 and 0 <= length <= MAX_BLOB_BYTES):
             raise damaged_blob(address, "has a changed row in the blobs table")
         try:
-            descriptor = os.open(self.folder / pack, os.O_RDONLY)
+            descriptor = os.open(f"{self.folder}/{pack}", os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, length, start)
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
             raise damaged_blob(address, f"is in {pack}, which is missing") from None
-        try:
-            data = os.pread(descriptor, length, start)
-        finally:
-            os.close(descriptor)
+        except OSError as error:
+            raise damaged_blob(address, f"is in {pack}, which cannot be read ({error.strerror})") from None
         if len(data) < length:
             raise damaged_blob(address, f"is in {pack}, which was cut short")
         return data
+
+    def mark_for_scrub(self) -> None:
+        self.scrub_marker.write_text(os.urandom(8).hex())
+        sync_folder(self.state)
+
+
+class NewPack:
+    """A pack being written. It is locked until it is closed, which tells it from one that a killed commit left."""
+
+    def __init__(self, packs: Packs) -> None:
+        if not packs.folder.is_dir():
+            packs.folder.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(packs.state)
+        self.name = f"{os.urandom(16).hex()}.pack"
+        self._path = packs.folder / self.name
+        self._file = LockFile.created_locked(self._path)
+        self._end = 0
+
+    def append(self, data: Bytes) -> int:
+        start, view = self._end, memoryview(data)
+        while self._end < start + len(view):
+            self._end += os.pwrite(self._file.descriptor, view[self._end - start :], self._end)
+        return start
+
+    def flush(self) -> None:
+        sync(self._file.descriptor)
+        sync_folder(self._path.parent)
+
+    def close(self, *, keep: bool) -> None:
+        if self._file.is_open and not keep:  # in a forked child it is closed already, and the parent's
+            with suppress(OSError):
+                self._path.unlink()
+        self._file.close()
 
 
 class PackStaging:
@@ -58,9 +98,7 @@ class PackStaging:
         self._probe = probe
         self._rows: dict[str, BlobRow] = {}
         self._inline_bytes = 0
-        self._pack: str | None = None
-        self._descriptor: int | None = None
-        self._end = 0
+        self._pack: NewPack | None = None
         self._offered = False
 
     def add(self, address: str, blob: StoredBlob) -> None:
@@ -69,24 +107,11 @@ class PackStaging:
             self._inline_bytes += length
             self._rows[address] = BlobRow(key, blob.compressed, None, None, None, bytes(blob.data))
             return
-        with translated(self._packs.folder.parent):
-            self._write(blob.data)
-        self._rows[address] = BlobRow(key, blob.compressed, self._pack, self._end, length, None)
-        self._end += length
+        with translated(self._packs.state):
+            self._pack = self._pack or NewPack(self._packs)
+            start = self._pack.append(blob.data)
+        self._rows[address] = BlobRow(key, blob.compressed, self._pack.name, start, length, None)
         self._probe("blob_written")
-
-    def _write(self, data: Bytes) -> None:
-        if self._descriptor is None:
-            if not self._packs.folder.is_dir():
-                self._packs.folder.mkdir(mode=0o700, exist_ok=True)
-                sync_folder(self._packs.folder.parent)
-            self._pack = f"{os.urandom(16).hex()}.pack"
-            self._descriptor = os.open(
-                self._packs.folder / self._pack, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600
-            )
-        view, written = memoryview(data), 0
-        while written < len(view):
-            written += os.pwrite(self._descriptor, view[written:], self._end + written)
 
     def read(self, address: str) -> StoredBlob | None:
         match self._rows.get(address):
@@ -97,21 +122,15 @@ class PackStaging:
         return None
 
     def flush(self) -> None:
-        if self._descriptor is not None:
-            with translated(self._packs.folder.parent):
-                sync(self._descriptor)
-                sync_folder(self._packs.folder)
+        if self._pack:
+            with translated(self._packs.state):
+                self._pack.flush()
 
     def rows(self) -> list[BlobRow]:
         self._offered = True
         return list(self._rows.values())
 
     def discard(self) -> None:
-        if self._descriptor is None or self._pack is None:
-            return
-        os.close(self._descriptor)
-        self._descriptor = None
-        # A commit that failed while syncing can still turn up after a crash, so its pack has to stay.
-        if not self._offered:
-            with suppress(OSError):
-                os.unlink(self._packs.folder / self._pack)
+        if self._pack:
+            # A commit that failed while syncing can still turn up after a crash, so its pack has to stay.
+            self._pack.close(keep=self._offered)

@@ -12,15 +12,18 @@ from coldboot.store.sqlite.packs import Packs, PackStaging
 from coldboot.store.sqlite.schema import SCHEMA
 
 _LAST_CHARACTER = "\U0010ffff"  # not printable, so no key has it
-_LIST_OBJECTS = "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_%'"
+_LIST_OBJECTS = "SELECT name, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
+_PART = "salt, body, blobs, digest, erased_by"
+_SHORT_RANGE = 2000
 
 
 class Tables:
     """The Reader and Writer over one connection, whose transaction the back end opens and ends."""
 
-    def __init__(self, connection: sqlite3.Connection, packs: Packs) -> None:
+    def __init__(self, connection: sqlite3.Connection, packs: Packs, *, frozen: bool = False) -> None:
         self._connection = connection
         self._packs = packs
+        self._frozen = frozen  # opened as immutable, in a read-only folder
 
     def _all(self, sql: str, *parameters: object) -> list[Any]:
         return self._connection.execute(sql, parameters).fetchall()
@@ -33,9 +36,7 @@ class Tables:
 
     def entries(self, query: Query) -> list[EntryRow]:
         tests = {"seq > ?": query.after, "seq < ?": query.before}
-        tests |= {
-            f"{name} = ?": getattr(query, name) for name in ("kind", "actor", "run", "branch", "commit_id")
-        }
+        tests |= {f"{name} = ?": getattr(query, name) for name in ("kind", "actor", "run", "branch", "commit_id")}
         tests = {test: value for test, value in tests.items() if value is not None}
         where = " AND ".join(tests)
         if query.changes_state is not None:  # spelled out, or the partial index is not used
@@ -46,11 +47,12 @@ class Tables:
         return list(starmap(EntryRow, self._all(sql, *tests.values(), limit)))
 
     def parts(self, seq: int) -> list[PartRow]:
-        sql = "SELECT salt, body, blobs, digest FROM parts WHERE seq = ? AND position >= 0 ORDER BY position"
+        sql = f"""SELECT {_PART} FROM parts WHERE seq = ? AND position >= 0 AND typeof(position) = 'integer'
+                  ORDER BY position"""
         return list(starmap(PartRow, self._all(sql, seq)))
 
     def part(self, seq: int, position: int) -> PartRow | None:
-        sql = "SELECT salt, body, blobs, digest FROM parts WHERE seq = ? AND position = ?"
+        sql = f"SELECT {_PART} FROM parts WHERE seq = ? AND position = ?"
         return next(starmap(PartRow, self._all(sql, seq, position)), None)
 
     def version(self, branch: str, space: str, key: str, at: int) -> Version | None:
@@ -63,6 +65,25 @@ class Tables:
         latest = starmap(Version, self._all(sql, branch, space, prefix, prefix + _LAST_CHARACTER))
         then = (each if each.seq <= at else self.version(branch, space, each.key, at) for each in latest)
         return [version for version in then if version]
+
+    def touched(self, branch: str, after: int, upto: int) -> list[tuple[str, str]]:
+        if upto - after <= _SHORT_RANGE:
+            sql = """SELECT DISTINCT space, key FROM versions INDEXED BY versions_by_seq
+                     WHERE branch = ? AND seq > ? AND seq <= ?"""
+            return self._all(sql, branch, after, upto)
+        sql = "SELECT space, key FROM latest INDEXED BY latest_by_seq WHERE branch = ? AND seq > ?"
+        return self._all(sql, branch, after)
+
+    def history_of(self, branch: str, space: str, key: str) -> list[Version]:
+        sql = "SELECT * FROM versions WHERE branch = ? AND space = ? AND key = ? ORDER BY seq"
+        return list(starmap(Version, self._all(sql, branch, space, key)))
+
+    def erased_by(self, seq: int, position: int) -> int | None:
+        rows = self._all("SELECT erased_by FROM parts WHERE seq = ? AND position = ?", seq, position)
+        return rows[0][0] if rows else None
+
+    def blob_lists(self) -> Iterator[tuple[int, bytes]]:
+        yield from self._connection.execute("SELECT seq, blobs FROM parts WHERE length(blobs) > 0")
 
     def latest(self, branch: str, space: str, key: str) -> Version | None:
         sql = "SELECT * FROM latest WHERE branch = ? AND space = ? AND key = ?"
@@ -88,9 +109,7 @@ class Tables:
         sizes: dict[str, int] = {}
         missing = []
         for address in addresses:
-            match self._all(
-                "SELECT pack, start + length FROM blobs WHERE address = ?", bytes.fromhex(address)
-            ):
+            match self._all("SELECT pack, start + length FROM blobs WHERE address = ?", bytes.fromhex(address)):
                 case [(None, _)]:
                     continue
                 case [(str(pack), int(end))]:
@@ -100,6 +119,20 @@ class Tables:
                         continue
             missing.append(address)
         return missing
+
+    def has_blob(self, address: str) -> bool:
+        return bool(self._all("SELECT 1 FROM blobs WHERE address = ?", bytes.fromhex(address)))
+
+    def stored_bytes(self, address: str) -> int:
+        sql = "SELECT total(coalesce(length, length(data))) FROM blobs WHERE address = ?"
+        return int(self._all(sql, bytes.fromhex(address))[0][0])
+
+    def blobs_in(self, pack: str) -> list[tuple[bytes, int, int]]:
+        return self._all("SELECT address, start, length FROM blobs WHERE pack = ? ORDER BY start", pack)
+
+    def move_blobs(self, old: str, new: str, starts: dict[bytes, int]) -> None:
+        moves = [(new, start, address, old) for address, start in starts.items()]
+        self._connection.executemany("UPDATE blobs SET pack = ?, start = ? WHERE address = ? AND pack = ?", moves)
 
     def blob_addresses(self) -> Iterator[str]:
         for (address,) in self._connection.execute("SELECT lower(hex(address)) FROM blobs ORDER BY rowid"):
@@ -111,14 +144,14 @@ class Tables:
 
     def faults(self) -> list[str]:
         faults = [f"SQLite: {text}" for (text,) in self._all("PRAGMA integrity_check(10)") if text != "ok"]
+        if self._all("PRAGMA journal_mode") != [("wal",)] and not self._frozen:
+            faults.append("The database is no longer in WAL mode.")
         model = sqlite3.connect(":memory:")
         model.executescript(SCHEMA)
         differing = set(model.execute(_LIST_OBJECTS)) ^ set(self._all(_LIST_OBJECTS))
         model.close()
         names = sorted({str(name) for name, _ in differing})
-        return faults + [
-            f"The table, index or trigger {name!r} was added, removed or changed." for name in names
-        ]
+        return faults + [f"The table, index or trigger {name!r} was added, removed or changed." for name in names]
 
     def adopt(self, staging: Staging) -> None:
         assert isinstance(staging, PackStaging)
@@ -127,10 +160,17 @@ class Tables:
     def append(self, entry: EntryRow, parts: Sequence[PartRow], versions: Sequence[Version]) -> None:
         run, many = self._connection.execute, self._connection.executemany
         run("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", entry)
-        many(
-            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)",
-            [(entry.seq, n, *row) for n, row in enumerate(parts)],
-        )
-        many("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)", versions)
-        many("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?, ?)", versions)
+        rows = [(entry.seq, position, *row) for position, row in enumerate(parts)]
+        many(f"INSERT INTO parts (seq, position, {_PART}) VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        many("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", versions)
+        many("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?, ?, ?, ?)", versions)
         run("UPDATE journal SET head = ?, hash = ?", (entry.seq, entry.hash))
+
+    def erase(self, parts: Sequence[tuple[int, int]], by: int) -> None:
+        self._packs.mark_for_scrub()
+        sql = """UPDATE parts SET salt = x'', body = x'', blobs = x'', erased_by = ?
+                 WHERE seq = ? AND position = ? AND erased_by IS NULL"""
+        self._connection.executemany(sql, [(by, *part) for part in parts])
+
+    def delete_blobs(self, addresses: Sequence[str]) -> None:
+        self._connection.executemany("DELETE FROM blobs WHERE address = ?", [(bytes.fromhex(a),) for a in addresses])

@@ -1,0 +1,3 @@
+from coldboot.cli import main
+
+main()

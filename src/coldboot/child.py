@@ -1,0 +1,77 @@
+"""The worker process: a kernel at the far end of a channel. It never opens the store."""
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from coldboot import data
+from coldboot.inside import furnish
+from coldboot.runtime.channel import Channel
+from coldboot.runtime.kernel import Kernel
+from coldboot.runtime.remote import Link, Service
+from coldboot.runtime.streams import NoInput
+
+
+def main(connection: int, lifeline: int) -> None:
+    for descriptor in (connection, lifeline):
+        os.set_inheritable(descriptor, False)
+    _die_with_the_host(lifeline)
+    with suppress(OSError):  # when memory runs out, Linux should take this process and not the host
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    channel = Channel(socket.socket(fileno=connection))
+    channel.send_data("ready", data.WireEncoder())
+    sys.argv = [""]
+    link, kernel = Link(channel), None
+    while True:
+        try:
+            job, stopper = link.next_job()
+        except (EOFError, OSError):
+            return
+        if kernel is None:
+            kernel = Kernel(job["project"])
+            furnish(kernel, job["branch"], link.call)
+        _prepare(job, kernel, link)
+        streams = sys.stdout, sys.stderr
+        outcome = kernel.run(job["code"], Service(link.call, "host"), job["ambient"], stopper)
+        for stream in (*streams, sys.stdout, sys.stderr, sys.__stdout__ or sys.stdout):
+            with suppress(Exception):
+                stream.flush()
+        link.end_job(outcome)
+
+
+def _prepare(job: dict[str, Any], kernel: Kernel, link: Link) -> None:
+    if "surroundings" in job:
+        folder, environment, sys.path[:] = job["surroundings"]
+        os.environ.clear()
+        os.environ.update(environment)
+        with suppress(OSError, TypeError):
+            os.chdir(folder)
+    namespace = kernel.namespace
+    namespace.provide(namespace.provided | {name: link.adopt(thing) for name, thing in job["provided"].items()})
+    # Fresh for each cell, in case the last one closed or replaced them.
+    sys.modules["__main__"], sys.stdin = namespace.module, NoInput()
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        with suppress(OSError):
+            stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+            setattr(sys, name, stream)
+
+
+def _die_with_the_host(lifeline: int) -> None:
+    """A cell that ran on after its host was killed could still act on the world, with nobody to record it."""
+    if hasattr(fcntl, "F_SETSIG"):  # Linux sends the signal itself, even while a C call holds the interpreter
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        return
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,71 @@
+"""The command line. Each command parses its arguments, makes one call to the library, and prints."""
+
+import os
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from coldboot.cli import effects, kv, runs, runtime, upkeep, versions
+from coldboot.cli.common import Settings, report, shared_options
+from coldboot.errors import BadInput, Error, NotFound
+
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Runtime": [runtime.exec_, runtime.vars_, runtime.why],
+    "Versions": [
+        *(versions.log, versions.show, versions.diff, versions.undo),
+        *(versions.restore, versions.branch, versions.replay),
+    ],
+    "Effects": [effects.once, effects.effects],
+    "Memory": [kv.kv],
+    "Runs": [runs.boot, runs.handoff],
+    "Upkeep": [upkeep.verify, upkeep.export, upkeep.import_, upkeep.gc, upkeep.erase, upkeep.destroy],
+}
+
+
+class _Sectioned(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(66)) for each in commands])
+
+
+@click.group(
+    cls=_Sectioned,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="coldboot")
+@shared_options(hidden=False)
+def cli() -> None:
+    """Durable, auditable state for agents that forget.
+
+    \b
+    coldboot exec -c 'total = 40 + 2'
+    coldboot exec -c 'total'
+    """
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+    warnings.showwarning = lambda message, *where, **more: click.echo(f"Warning: {message}", err=True)
+    settings, status = Settings(), 1
+    try:
+        status = cli.main(prog_name="coldboot", obj=settings, standalone_mode=False) or 0
+        sys.stdout.flush()
+    except Error as error:
+        report(settings, error)
+        status = 2 if isinstance(error, BadInput | NotFound) else 1
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort as abort:
+        click.echo(f"Error: {str(abort.__cause__ or '') or 'Interrupted.'}", err=True)
+        click.echo("Hint: Nothing was half done. `coldboot log` shows what was committed.", err=True)
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            report(settings, Error(f"{error}.", hint="`coldboot log` shows what was committed."))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries to flush it again
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Actions on the outside world that must not be repeated blindly."""

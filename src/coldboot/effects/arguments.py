@@ -1,0 +1,95 @@
+"""An effect's arguments by name, and how two calls differ."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from coldboot import data
+from coldboot.errors import BadInput
+
+_ABSENT = object()
+_show = reprlib.Repr()
+_show.maxstring = _show.maxother = 120
+
+
+class Call:
+    """A function with its arguments, each under the name of its parameter."""
+
+    def __init__(self, key: str, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        if not callable(function):
+            raise BadInput(
+                f"Effect {key!r} was given {_show.repr(function)} to call.", hint="Pass the function itself."
+            )
+        if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
+            raise BadInput(f"Effect {key!r} needs args as a tuple and kwargs as a dict.", hint="Write args=(value,).")
+        self.function = function
+        self.name = getattr(function, "__qualname__", type(function).__name__)
+        self.positions = [f"args[{place}]" for place in range(len(args))]
+        self.defaults: dict[str, Any] = {}
+        self._keywords = list(kwargs)
+        with suppress(ValueError):  # some builtins have no signature
+            self._bind(key, inspect.signature(function), args, kwargs)
+        self.values = dict(zip(self.positions, args, strict=True)) | dict(kwargs)
+
+    def _bind(self, key: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        parameters = signature.parameters.values()
+        named = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        try:
+            passed = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            if hasattr(self.function, "__wrapped__"):  # a decorator may supply what is missing
+                return
+            raise BadInput(
+                f"The arguments of effect {key!r} do not fit {self.name}: {error}. Nothing was sent.",
+                hint="Fix the call.",
+            ) from None
+        self.positions[: len(named)] = named[: len(args)]
+        self.defaults = {p.name: p.default for p in parameters if p.name not in passed and p.default is not p.empty}
+
+    def stored(self, key: str, ignore: Sequence[str]) -> dict[str, Any]:
+        """Ignored and default arguments are left out if they have no stored form; any other is an error."""
+        stored = {}
+        for name, value in (self.values | self.defaults).items():
+            try:
+                stored[name] = data.encode(value)
+            except data.NoStoredForm as problem:
+                if name not in ignore and name not in self.defaults:
+                    raise BadInput(
+                        f"Argument {name} of effect {key!r} cannot be recorded: {problem}. Nothing was sent.",
+                        hint=f"Pass plain data, or add {name!r} to `ignore` if it does not define the action.",
+                    ) from None
+        return stored
+
+    def __call__(self) -> Any:
+        return self.function(*(self.values[n] for n in self.positions), **{n: self.values[n] for n in self._keywords})
+
+
+def differences(recorded: Mapping[str, Any], now: Mapping[str, Any], ignore: Sequence[str]) -> dict[str, str]:
+    """For each field that differs between two requests, a sentence with both values."""
+    before, after = (data.decode(each["arguments"]) for each in (recorded, now))
+    # A parameter can be renamed between runs. What was passed in the same position is still the same argument.
+    for old, new in zip(recorded["positions"], now["positions"], strict=False):
+        if old in before and old not in after and new not in before:
+            before[new] = before.pop(old)
+    unpassed = {*recorded["defaults"], *now["defaults"]} - (before.keys() & after.keys())
+    names = [name for name in before | after if name not in unpassed]
+    found = (each for name in names for each in _compare(name, before.get(name, _ABSENT), after.get(name, _ABSENT)))
+    return {
+        path: sentence
+        for path, sentence in found
+        if not any(path == name or path.startswith((f"{name}.", f"{name}[")) for name in ignore)
+    }
+
+
+def _compare(path: str, before: Any, after: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _compare(f"{path}.{key}", before.get(key, _ABSENT), after.get(key, _ABSENT))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for place, pair in enumerate(zip(before, after, strict=True)):
+            yield from _compare(f"{path}[{place}]", *pair)
+    elif repr(before) != repr(after) and (before != after or isinstance(before, bool) != isinstance(after, bool)):
+        was, now = ("absent" if each is _ABSENT else _show.repr(each) for each in (before, after))
+        yield path, f"{path} was {was}, now {now}"

@@ -1,0 +1,28 @@
+"""What an import does to the ledger. It never frees a key or revives an approval."""
+
+from coldboot.effects.ledger import EFFECTS
+from coldboot.effects.model import APPROVED, DENIED, DONE, PENDING, STATUSES, UNKNOWN, WAITING
+from coldboot.store.model import MAIN, Author
+from coldboot.store.store import Store
+from coldboot.store.transaction import Transaction
+
+
+def reconcile(actor: str, old: Store | None, new: Store) -> None:
+    """Before an imported store replaces one: keep every key that the old one holds, and void unspent approvals."""
+    with Transaction(new, Author(actor)) as transaction:
+        changed = set()
+        for record in new.tagged(EFFECTS, APPROVED):  # it may have been spent since the export
+            transaction.put(EFFECTS, record.key, record.value and record.value | {"approved_by": None}, tag=WAITING)
+            changed.add(record.key)
+        for record in [each for tag in STATUSES for each in old.tagged(EFFECTS, tag)] if old else ():
+            theirs = new.get(MAIN, EFFECTS, record.key)
+            if theirs is None or _caution(record.tag) > _caution(theirs.tag):
+                tag = {PENDING: UNKNOWN, APPROVED: WAITING}.get(record.tag, record.tag)
+                transaction.put(EFFECTS, record.key, record.value, tag=tag)
+                changed.add(record.key)
+        if changed:
+            transaction.commit("import", f"kept {len(changed)} effects from running again after an import")
+
+
+def _caution(status: str) -> int:
+    return {DONE: 3, UNKNOWN: 2, PENDING: 2, DENIED: 1}.get(status, 0)

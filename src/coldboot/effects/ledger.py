@@ -1,0 +1,367 @@
+"""The ledger: one record a key, for the whole workspace. It is history, so no rollback, undo or branch touches it."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from coldboot import data
+from coldboot.effects.arguments import differences
+from coldboot.effects.model import (
+    APPROVED,
+    DENIED,
+    DONE,
+    FAILED,
+    PENDING,
+    STATUSES,
+    UNKNOWN,
+    WAITING,
+    Effect,
+    Outcome,
+    Request,
+    Ruling,
+)
+from coldboot.errors import ApprovalNeeded, BadInput, Conflict, EffectMismatch, EffectPending, Error, NotFound, Refused
+from coldboot.store import chain
+from coldboot.store.backend import Liveness, Query
+from coldboot.store.model import EVERY_BRANCH, MAIN, Author, Record, Space, check_key
+from coldboot.store.session import OpenCell, Session, refuse_in_any_cell
+from coldboot.store.transaction import Transaction
+
+EFFECTS = Space("effect", history=True)
+INTENT = "effect.intent"
+MAX_ARGUMENT_BYTES = 16 << 20
+_GROUP = "effect"
+_Attempt = tuple[Author, str, dict[str, Any], OpenCell | None]
+
+
+class StoreLedger:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._store = session.store
+        self._attempts: dict[str, _Attempt] = {}
+
+    def notice(self) -> str | None:
+        return self._store.backend.notice()
+
+    # Dispatching
+
+    def claim(self, request: Request, resend: bool) -> Ruling:
+        """Decide what a call does. To say `dispatch`, it first commits the intent: of many callers, one wins."""
+        key = check_key("effect's key", request["key"])
+        if len(chain.to_json(request["arguments"])) > MAX_ARGUMENT_BYTES:
+            raise BadInput(
+                f"The arguments of effect {key!r} are over {MAX_ARGUMENT_BYTES >> 20} MiB. Nothing was sent.",
+                hint="Pass a path or a hash in place of the content.",
+            )
+        while True:
+            with self._session.begin() as transaction:
+                try:
+                    if ruling := self._rule(transaction, request, resend):
+                        return ruling
+                except Conflict as conflict:
+                    if key not in conflict.names:
+                        raise
+
+    def _rule(self, transaction: Transaction, request: Request, resend: bool) -> Ruling | None:
+        key = request["key"]
+        record = transaction.get(EFFECTS, key)
+        if record is None:
+            return self._start(transaction, request, gated=request["approval"])
+        known = record.value or {}
+        changes = self._changes(record, request)
+        if record.tag == FAILED or (record.tag == DENIED and changes) or (_is_blank(record) and record.tag == APPROVED):
+            return self._start(transaction, request, gated=request["approval"] or self._was_gated(record))
+        if changes:
+            raise _mismatch(key, changes)
+        if record.tag == DONE:
+            self._tell_cell(key, DONE, replayed=True)
+            return replay_of(record)
+        if record.tag == WAITING and _is_blank(record):
+            return self._start(transaction, request, gated=True)
+        if record.tag in (WAITING, DENIED):
+            raise self._approval_needed(record.key, record)
+        if record.tag == APPROVED:
+            return self._intend(transaction, key, known | {"first_sent": time.time()})
+        status, note, could_land = self._standing(record)
+        if self._store.get(MAIN, EFFECTS, key) != record:  # its caller finished while we looked
+            return None
+        if status == PENDING:
+            raise EffectPending(
+                f"Effect {key!r} is being dispatched by another caller (entry {record.seq}). Nothing was sent.",
+                hint="Try again shortly to get its result.",
+                key=key,
+            )
+        could_resend = 0 <= time.time() - known.get("first_sent", 0) < (request["dedupe_for"] or 0) and not _is_blank(
+            record
+        )
+        if could_resend and resend:
+            return replace(self._intend(transaction, key, known), recorded_arguments=known["arguments"])
+        return Ruling("doubt", record.seq, note=note, could_still_land=could_land, could_resend=could_resend)
+
+    def _changes(self, record: Record, request: Request) -> dict[str, str]:
+        if _is_blank(record):
+            return {}
+        # A caller cannot widen what an approval covers by ignoring more.
+        ignore = [name for name in request["ignore"] if record.tag != APPROVED or name in record.value["ignore"]]
+        return differences(record.value, request, ignore)
+
+    def _was_gated(self, record: Record) -> bool:
+        with self._store.backend.reading() as reader:
+            return any(version.tag == WAITING for version in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key))
+
+    def _start(self, transaction: Transaction, request: Request, *, gated: bool) -> Ruling:
+        key = request["key"]
+        known = {name: request[name] for name in ("function", "arguments", "positions", "defaults", "ignore")}
+        if not gated:
+            return self._intend(transaction, key, known | {"first_sent": time.time()})
+        transaction.put(EFFECTS, key, known, tag=WAITING)
+        transaction.commit("effect.request", f"asked for approval of {key}", key=key)
+        raise self._approval_needed(key, None)
+
+    def _approval_needed(self, key: str, record: Record | None) -> ApprovalNeeded:
+        denied = record is not None and record.tag == DENIED
+        fate = (
+            f"was denied by {self._store.entry(record.seq).actor}" if record and denied else "needs a person's approval"
+        )
+        self._tell_cell(key, DENIED if denied else WAITING)
+        return ApprovalNeeded(
+            f"Effect {key!r} {fate}. Nothing was sent.",
+            hint=f"A person can allow it with `coldboot effects approve {shlex.quote(key)}`. Then call again.",
+            key=key,
+            denied=denied,
+        )
+
+    def _intend(self, transaction: Transaction, key: str, known: dict[str, Any]) -> Ruling:
+        backend, attempt, author = self._store.backend, os.urandom(8).hex(), transaction.author
+        notice = backend.notice()
+        backend.hold(_GROUP, attempt)
+        try:
+            transaction.put(EFFECTS, key, known, tag=PENDING)
+            if notice:
+                transaction.attach("notice", notice)
+            seq = transaction.commit(INTENT, f"about to call {key}", key=key, attempt=attempt, epoch=author.epoch)
+            if notice:
+                backend.set_notice(None)
+            self._attempts[attempt] = author, key, known, self._session.cell()
+            self._tell_cell(key, UNKNOWN)
+            backend.probe("intent_committed")
+        except BaseException:
+            backend.release(_GROUP, attempt)
+            raise
+        return Ruling("dispatch", seq, attempt=attempt)
+
+    def finish(self, attempt: str, outcome: Outcome) -> None:
+        author, key, known, _ = self._attempts.pop(attempt)
+        if self._session.runs.current != author.run:  # this process has handed off in the meantime
+            author = self._session.author()
+        try:
+            self._store.backend.probe("effect_returned")
+            while not self._record_outcome(author, attempt, key, known, outcome):
+                pass
+            self._tell_cell(key, outcome["status"])
+        except Error as error:
+            error.add_note(f"Effect {key!r} was called, but its outcome is not on record, so it is in doubt.")
+            raise
+        finally:
+            self._store.backend.release(_GROUP, attempt)
+
+    def _record_outcome(self, author: Author, attempt: str, key: str, known: dict[str, Any], outcome: Outcome) -> bool:
+        with Transaction(self._store, replace(author, branch=self._live_branch(author.branch))) as transaction:
+            record = transaction.get(EFFECTS, key)
+            is_ours = record and record.tag == PENDING and self._store.facts(record.seq).get("attempt") == attempt
+            if not is_ours and (outcome["status"] != DONE or (record and record.tag == DONE)):
+                return True  # while this caller was paused, someone settled it or sent it again
+            return self._settle(transaction, key, known, outcome)
+
+    def _live_branch(self, branch: str) -> str:
+        """An outcome has to be recorded even if its branch was dropped during the call."""
+        with suppress(NotFound):
+            return self._store.point(branch)[0].branch
+        return MAIN
+
+    def _settle(self, transaction: Transaction, key: str, known: dict[str, Any], outcome: Outcome) -> bool:
+        """False if the key has moved in the meantime."""
+        transaction.put(EFFECTS, key, known | outcome, tag=outcome["status"])
+        try:
+            transaction.commit(f"effect.{outcome['status']}", f"{key}: {outcome['note'] or outcome['status']}", key=key)
+        except Conflict as conflict:
+            if key not in conflict.names:
+                raise
+            return False
+        return True
+
+    def abandon(self, cell: OpenCell, process_is_gone: bool) -> None:
+        """A cell is over, so what it left in flight is in doubt. If its process lives, a thread may yet send it."""
+        for attempt, (author, key, known, owner) in list(self._attempts.items()):
+            if owner is cell:
+                outcome = Outcome(status=UNKNOWN, result=None, unstored=None, note="its cell ended during the call")
+                with suppress(Error):
+                    self._record_outcome(author, attempt, key, known, outcome)
+            if owner is not None and process_is_gone:
+                del self._attempts[attempt]
+                self._store.backend.release(_GROUP, attempt)
+
+    def looked_up(self, key: str, seq: int, outcome: Outcome) -> None:
+        with self._session.begin() as transaction:
+            record = transaction.get(EFFECTS, key)
+            if record and record.seq == seq and self._settle(transaction, key, _request_of(record), outcome):
+                self._forget_dead_callers()
+        if outcome["status"] == DONE:
+            self._tell_cell(key, DONE, replayed=True)
+
+    def _forget_dead_callers(self) -> None:
+        for attempt, liveness in self._store.backend.holders(_GROUP).items():
+            if liveness is Liveness.DEAD:
+                self._store.backend.release(_GROUP, attempt)
+
+    def _tell_cell(self, key: str, status: str, *, replayed: bool = False) -> None:
+        if cell := self._session.cell():
+            earlier = next((each for each in cell.effects if each["key"] == key), None)
+            if earlier is None:
+                cell.effects.append({"key": key, "status": status, "replayed": replayed})
+            else:
+                earlier["status"] = status
+
+    # What is on record
+
+    def _standing(self, record: Record) -> tuple[str, str, bool]:
+        """A record's status as of now, why, and whether a request of its could still reach the receiver."""
+        note = (record.value or {}).get("note") or ""
+        if record.tag not in (PENDING, UNKNOWN):
+            return record.tag, note, False
+        holders = self._store.backend.holders(_GROUP)
+        with self._store.backend.reading() as reader:
+            intents = [
+                each.seq for each in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key) if each.tag == PENDING
+            ]
+        callers = [holders.get(self._store.facts(seq).get("attempt", ""), Liveness.DEAD) for seq in intents]
+        could_land = any(caller is not Liveness.DEAD for caller in callers)
+        if record.tag == UNKNOWN:
+            return UNKNOWN, note or "it was interrupted", could_land
+        if callers[-1] is Liveness.DEAD:
+            return UNKNOWN, "its caller ended before it recorded an outcome", could_land
+        if callers[-1] is Liveness.LAPSED:
+            return UNKNOWN, "its caller is paused, and may yet send it", True
+        run = self._store.entry(record.seq).run
+        if run and (now := self._session.runs.get(run)) and now.epoch != self._store.facts(record.seq)["epoch"]:
+            return UNKNOWN, "its run was taken over while the call was in flight", True
+        return PENDING, note, True
+
+    def _effect(self, record: Record) -> Effect:
+        status, note, _ = self._standing(record)
+        known, entry = record.value or {}, self._store.entry(record.seq)
+        return Effect(
+            key=record.key,
+            status=status,
+            function=known.get("function"),
+            arguments=data.decode(known.get("arguments", {})),
+            result=data.decode(known.get("result")),
+            note="its content was erased" if not known else known.get("unstored") or note or None,
+            approved_by=known.get("approved_by"),
+            seq=entry.seq,
+            at=entry.at,
+            actor=entry.actor,
+            run=entry.run,
+        )
+
+    def get(self, key: str) -> Effect | None:
+        record = self._store.get(MAIN, EFFECTS, key)
+        return self._effect(record) if record else None
+
+    def dispatched_by(self, seq: int) -> list[Effect]:
+        """The effects that a cell sent, or may have."""
+        sent = self._store.facts(seq).get("effects", ())
+        return self._in_the_world(each["key"] for each in sent if not each["replayed"])
+
+    def dispatched_since(self, seq: int, branch: str) -> list[Effect]:
+        intents = self._store.entries(Query(after=seq, kind=INTENT, branch=branch))
+        return self._in_the_world(self._store.facts(entry.seq)["key"] for entry in intents)
+
+    def _in_the_world(self, keys: Iterable[str]) -> list[Effect]:
+        effects = map(self.get, dict.fromkeys(keys))
+        return [effect for effect in effects if effect and effect.status in (DONE, PENDING, UNKNOWN)]
+
+    def decide(self, key: str, status: str, outcome: Outcome | None) -> Effect:
+        """A person's word: approve or deny a request, or say how an effect in doubt turned out."""
+        verb = {APPROVED: "approve", DENIED: "deny"}.get(status, "resolve")
+        refuse_in_any_cell(self._session.project, f"{verb} an effect")
+        with self._session.begin() as transaction:
+            record = transaction.get(EFFECTS, check_key("effect's key", key))
+            if record is None:
+                raise NotFound(f"There is no effect {key!r}.", hint="`coldboot effects list` shows the keys.")
+            now, note, could_land = self._standing(record)
+            if now not in ((UNKNOWN,) if outcome else (WAITING, APPROVED, DENIED)):
+                raise Refused(
+                    f"Effect {key!r} is {now}, so there is nothing to {verb}.",
+                    hint="Only an effect in doubt can be resolved, and only one that is waiting approved or denied.",
+                )
+            if status == FAILED and could_land:
+                raise Refused(
+                    f"Effect {key!r} cannot be called not done: {note}.",
+                    hint="End the process that started it, check with the receiver again, then resolve it.",
+                )
+            if status == APPROVED and _is_blank(record):
+                raise Refused(f"The arguments of effect {key!r} were erased.", hint="Have it requested again.")
+            actor, known = transaction.author.actor, _request_of(record)
+            if outcome is None:
+                known["approved_by"] = actor if status == APPROVED else None
+            transaction.put(EFFECTS, key, known | (outcome or {}), tag=status)
+            transaction.commit(f"effect.{verb}", f"{key}: {outcome['note'] if outcome else status} by {actor}", key=key)
+        self._forget_dead_callers()
+        effect = self.get(key)
+        assert effect is not None
+        return effect
+
+    def list(self, status: str | None, limit: int | None) -> list[Effect]:
+        if status not in (None, *STATUSES):
+            raise BadInput(f"There is no status {status!r}.", hint=f"Use one of: {', '.join(STATUSES)}.")
+        tags = STATUSES if status is None else (UNKNOWN, PENDING) if status in (UNKNOWN, PENDING) else (status,)
+        records = (each for tag in tags for each in self._store.tagged(EFFECTS, tag, None if tag == PENDING else limit))
+        effects = [each for each in map(self._effect, records) if status in (None, each.status)]
+        return sorted(effects, key=lambda each: (STATUSES.index(each.status), -each.seq))[:limit]
+
+
+def _is_blank(record: Record) -> bool:
+    """Whether the request was erased, in this version or in one that this was made from."""
+    return "arguments" not in (record.value or {})
+
+
+def _request_of(record: Record) -> dict[str, Any]:
+    return {name: value for name, value in (record.value or {}).items() if name not in Outcome.__annotations__}
+
+
+def replay_of(record: Record) -> Ruling:
+    if not record.value:
+        return Ruling("replay", record.seq, unstored="it is done, but its result was erased")
+    return Ruling("replay", record.seq, result=record.value["result"], unstored=record.value["unstored"])
+
+
+class ReplayLedger(StoreLedger):
+    """For a replay: it gives back recorded results, and neither dispatches nor writes."""
+
+    def notice(self) -> None:
+        return None
+
+    def claim(self, request: Request, resend: bool) -> Ruling:
+        record = self._store.get(MAIN, EFFECTS, check_key("effect's key", request["key"]))
+        if record is None or record.tag != DONE:
+            raise Refused(
+                f"A replay dispatches nothing, and effect {request['key']!r} has no recorded result.",
+                hint="Run the cell for real to send it.",
+            )
+        if changes := self._changes(record, request):
+            raise _mismatch(record.key, changes)
+        return replay_of(record)
+
+
+def _mismatch(key: str, changes: dict[str, str]) -> EffectMismatch:
+    return EffectMismatch(
+        f"Effect {key!r} was recorded with different arguments: {'; '.join(changes.values())}. Nothing was sent.",
+        hint="Repeat the recorded arguments, or use a new key for a new action.",
+        key=key,
+        fields=list(changes),
+    )

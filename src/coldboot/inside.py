@@ -1,0 +1,93 @@
+"""`coldboot.current()`: the workspace as a cell sees it. It is the same inline and in a worker."""
+
+import copy
+from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from coldboot.effects.once import Effects
+from coldboot.errors import NotFound, Refused, refused_in_cell
+from coldboot.runtime.engine import Serve
+from coldboot.runtime.kernel import Kernel, kernel_of_caller
+from coldboot.runtime.namespace import Namespace
+from coldboot.runtime.remote import Service
+
+_FOR_THE_HOST = (
+    *("exec", "aexec", "provide", "undo", "restore", "fork", "merge", "drop", "replay"),
+    *("gc", "export", "destroy", "boot", "handoff", "close"),
+)
+
+
+class CellVariables(MutableMapping[str, Any]):
+    """Reading gives a copy, and assigning is part of the cell."""
+
+    def __init__(self, namespace: Namespace, host: Service) -> None:
+        self._namespace = namespace
+        self.describe, self.descriptions, self.why = host.describe, host.descriptions, host.why
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._namespace.get(self._known(name))
+        with suppress(TypeError):  # a module or a live handle has no copy
+            return copy.deepcopy(value)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._namespace.globals[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        self._namespace.delete(self._known(name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._namespace.variables()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._namespace.variables())
+
+    def __len__(self) -> int:
+        return len(self._namespace.variables())
+
+    def _known(self, name: str) -> str:
+        if name not in self:
+            raise NotFound(f"There is no variable {name!r}.", hint="dir() lists the variables.")
+        return name
+
+
+class CellWorkspace:
+    """State written through it commits or rolls back with the cell. Effects are committed at once."""
+
+    def __init__(self, namespace: Namespace, branch: str, call: Serve) -> None:
+        self.branch = branch
+        self.vars = CellVariables(namespace, Service(call, "vars"))
+        self.effects = Effects(Service(call, "ledger"))
+        self.kv: Any = Service(call, "kv")
+        self.journal: Any = Service(call, "journal")
+        self.diff = Service(call, "workspace").diff
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FOR_THE_HOST:
+            raise AttributeError(f"The workspace has no attribute {name!r} in a cell.")
+
+        def refuse(*args: object, **kwargs: object) -> NoReturn:
+            raise refused_in_cell(f"call {name}() on its own workspace")
+
+        return refuse
+
+
+def furnish(kernel: Kernel, branch: str, serve: Serve) -> None:
+    """Give a kernel its workspace. A variable that holds it, or a part of it, is stored as a reference."""
+
+    def call(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        with kernel.stopper.shielded():
+            return serve(name, args, kwargs)
+
+    workspace = kernel.workspace = CellWorkspace(kernel.namespace, branch, call)
+    parts = {f"<workspace.{name}>": getattr(workspace, name) for name in ("vars", "effects", "kv", "journal")}
+    kernel.namespace.heap.anchors |= {"<workspace>": workspace, **parts}
+
+
+def current() -> CellWorkspace:
+    """Inside a cell: the workspace that runs it."""
+    kernel = kernel_of_caller()
+    if kernel is None or not isinstance(kernel.workspace, CellWorkspace):
+        raise Refused("coldboot.current() was called outside any cell.", hint="Outside a cell, use coldboot.open().")
+    return kernel.workspace

@@ -1,0 +1,1 @@
+"""Running Python cells as transactions. docs/runtime.md gives the behaviour, CONTRIBUTING.md the map."""

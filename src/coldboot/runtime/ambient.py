@@ -1,0 +1,190 @@
+"""State that cells rely on but that lives in no variable: the environment, the folder, seeds and the like.
+
+It is put in place for each cell and taken away afterwards. So it rolls back and survives a restart like a variable,
+and an inline cell does not leave it changed for the host.
+"""
+
+import decimal
+import importlib
+import os
+import random
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+
+class Setting:
+    """One piece of process state. What is stored is JSON; by default it is the state itself."""
+
+    needs_seeding = False
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def write(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def apply(self, stored: Any) -> None:
+        self.write(stored)
+
+    def to_stored(self, stored: Any, before: Any, after: Any) -> Any:
+        return after
+
+
+class Environment(Setting):
+    """Stores only the variables that cells set or removed."""
+
+    def read(self) -> dict[bytes, bytes]:
+        return dict(os.environ._data)  # type: ignore[attr-defined]  # `os.environ.copy()` would decode them all
+
+    def write(self, state: dict[bytes, bytes]) -> None:
+        self.apply(self.to_stored(None, self.read(), state))
+
+    def apply(self, stored: dict[str, str | None]) -> None:
+        for name, value in stored.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    def to_stored(self, stored: Any, before: dict[bytes, bytes], after: dict[bytes, bytes]) -> Any:
+        changed = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+        return (stored or {}) | {os.fsdecode(n): os.fsdecode(after[n]) if n in after else None for n in changed}
+
+
+class Folder(Setting):
+    """Stored relative to the project if it is inside, so that the project can move."""
+
+    def __init__(self, project: str) -> None:
+        self._project = project
+
+    def read(self) -> str | None:
+        with suppress(OSError):
+            return os.getcwd()
+        return None
+
+    def write(self, state: str | None) -> None:
+        with suppress(OSError):
+            os.chdir(state or self._project)
+
+    def apply(self, stored: str) -> None:
+        try:
+            os.chdir(os.path.join(self._project, stored))
+        except OSError as error:
+            print(f"coldboot: an earlier cell moved to {stored!r}, but now: {error.strerror}.", file=sys.stderr)
+
+    def to_stored(self, stored: Any, before: Any, after: str | None) -> str | None:
+        is_inside = after and os.path.commonpath([after, self._project]) == self._project
+        return os.path.relpath(after or "", self._project) if is_inside else after
+
+
+class ImportPath(Setting):
+    """Stores the entries that cells added, before and after the host's own."""
+
+    def read(self) -> list[str]:
+        return list(sys.path)
+
+    def write(self, state: list[str]) -> None:
+        sys.path[:] = state
+
+    def apply(self, stored: list[list[str]]) -> None:
+        front, back = stored
+        sys.path[:] = [*front, *(entry for entry in sys.path if entry not in front + back), *back]
+
+    def to_stored(self, stored: Any, before: list[str], after: list[str]) -> list[list[str]]:
+        hosts = set(before) - {entry for half in stored or () for entry in half}
+        first = next((place for place, entry in enumerate(after) if entry in hosts), len(after))
+        return [list(dict.fromkeys(str(e) for e in half if e not in hosts)) for half in (after[:first], after[first:])]
+
+
+class RecursionLimit(Setting):
+    def read(self) -> int:
+        return sys.getrecursionlimit()
+
+    def write(self, state: int) -> None:
+        sys.setrecursionlimit(state)
+
+
+class DecimalContext(Setting):
+    _FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+
+    def read(self) -> dict[str, Any]:
+        context = decimal.getcontext()
+        traps = sorted(signal.__name__ for signal, trapped in context.traps.items() if trapped)
+        return {name: getattr(context, name) for name in self._FIELDS} | {"traps": traps}
+
+    def write(self, state: dict[str, Any]) -> None:
+        fields = {name: state[name] for name in self._FIELDS}
+        decimal.setcontext(decimal.Context(**fields, traps=[getattr(decimal, name) for name in state["traps"]]))
+
+
+class Random(Setting):
+    needs_seeding = True
+
+    def read(self) -> Any:
+        return random.getstate()
+
+    def write(self, state: Any) -> None:
+        random.setstate((state[0], tuple(state[1]), state[2]))
+
+
+class NumpyRandom(Setting):
+    needs_seeding = True
+
+    def read(self) -> Any:
+        generator = getattr(sys.modules.get("numpy.random"), "get_state", None)
+        state = generator(legacy=False) if generator else None
+        if state is None or state["bit_generator"] != "MT19937":
+            return None
+        return [state["state"]["key"].tobytes().hex(), state["state"]["pos"], state["has_gauss"], state["gauss"]]
+
+    def write(self, state: Any) -> None:
+        with suppress(ImportError):
+            numpy = importlib.import_module("numpy")
+            if state is None:
+                numpy.random.seed()
+            else:
+                numpy.random.set_state(("MT19937", numpy.frombuffer(bytes.fromhex(state[0]), "u4"), *state[1:]))
+
+
+class Ambient:
+    def __init__(self, project: str, stored: dict[str, Any], only: Iterable[str] | None = None) -> None:
+        """Put the stored settings in place."""
+        settings = {
+            "environ": Environment(),
+            "cwd": Folder(project),
+            "sys.path": ImportPath(),
+            "recursion limit": RecursionLimit(),
+            "decimal": DecimalContext(),
+            "random": Random(),
+            "numpy.random": NumpyRandom(),
+        }
+        self._settings = {name: settings[name] for name in only or settings}
+        self._stored = stored
+        self._hosts = self._read()
+        self._entered = dict(self._hosts)
+        for name, setting in self._settings.items():
+            if stored.get(name) is not None:
+                setting.apply(stored[name])
+                self._entered[name] = setting.read()
+
+    def _read(self) -> dict[str, Any]:
+        return {name: setting.read() for name, setting in self._settings.items()}
+
+    def leave(self, *, seeded: bool = False) -> dict[str, Any]:
+        """Give the host its own settings back, and return those to store.
+
+        A stream that no cell has seeded is left alone: it cannot be told from a fresh one, and to store it would
+        hand two processes the same "random" numbers.
+        """
+        changes = {}
+        for name, after in self._read().items():
+            setting = self._settings[name]
+            if setting.needs_seeding and not seeded and name not in self._stored:
+                continue
+            if after != self._entered[name]:
+                changes[name] = setting.to_stored(self._stored.get(name), self._entered[name], after)
+            if after != self._hosts[name]:
+                setting.write(self._hosts[name])
+        return changes

@@ -1,0 +1,175 @@
+"""The kernel runs one cell and says what it changed. It is the same inline and in a worker, and has no store."""
+
+import os
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from inspect import CO_COROUTINE
+from typing import TYPE_CHECKING, Any
+
+from coldboot.runtime import failure, reach
+from coldboot.runtime.ambient import Ambient
+from coldboot.runtime.namespace import Namespace
+from coldboot.runtime.protocol import Host, Outcome
+from coldboot.runtime.source import Compiled, compile_cell
+from coldboot.runtime.stopping import Stopper
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from coldboot.runtime.awaiting import Awaiter
+
+LONGEST_VALUE = 16 << 20
+_kernels: "weakref.WeakSet[Kernel]" = weakref.WeakSet()
+
+
+class _ShieldedHost:
+    """A stop that arrived in the middle of a call to the host would leave the store or the channel half used."""
+
+    def __init__(self, host: Host, stopper: Stopper) -> None:
+        self._host = host
+        self._stopper = stopper
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def call(*arguments: object) -> Any:
+            with self._stopper.shielded():
+                return getattr(self._host, name)(*arguments)
+
+        return call
+
+
+class Kernel:
+    def __init__(self, project: str) -> None:
+        self.namespace = Namespace()
+        self.stopper = Stopper()
+        self.workspace: object = None  # what `coldboot.current()` returns in its cells
+        self._project = project
+        self._awaiter: Awaiter | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.namespace.extra_builtins["get_ipython"] = self._shell
+        _kernels.add(self)
+
+    def run(
+        self,
+        code: str,
+        host: Host,
+        stored_ambient: dict[str, Any],
+        stopper: Stopper,
+        loop: "asyncio.AbstractEventLoop | None" = None,
+    ) -> Outcome:
+        """Run a cell. If it fails in any way, the loaded values are as they were before."""
+        self.stopper, self._loop = stopper, loop
+        pid = os.getpid()
+        self.namespace.begin(_ShieldedHost(host, stopper))
+        ambient = Ambient(self._project, stored_ambient)
+        compiled: list[Compiled] = []
+        with stopper.listening():
+            try:
+                with stopper.exposed():
+                    outcome = self._run(code, compiled, pid)
+            except BaseException as error:
+                stopper.finish()
+                if os.getpid() != pid:
+                    os._exit(1)
+                outcome = Outcome(error=failure.report(error))
+            stopper.finish()
+            seeded = self.namespace.reach.seeds
+            if outcome["error"]:
+                self._roll_back(hurry=bool(stopper.reason) or outcome["error"]["type"] == "MemoryError")
+            self.namespace.end()
+            outcome["ambient"] = ambient.leave(seeded=seeded)
+        for each in compiled:
+            each.forget()
+        return outcome
+
+    def _run(self, code: str, compiled: list[Compiled], pid: int) -> Outcome:
+        self.stopper.check()
+        threads = threading.active_count()
+        compiled.append(cell := self._compile(code))
+        value = _show(self.evaluate(cell))
+        if os.getpid() != pid:  # a child that the cell forked must not commit as well
+            sys.stdout.flush()
+            os._exit(0)
+        self.stopper.check()
+        if threading.active_count() > threads:
+            self.namespace.load_for_others()
+        imports = (
+            sorted(name for name in reach.dotted_imports(cell.tree) if name in sys.modules) if "import" in code else []
+        )
+        inputs = sorted(self.namespace.inputs)
+        return Outcome(error=None, value=value, inputs=inputs, changes=self.namespace.save(), imports=imports)
+
+    def _compile(self, code: str) -> Compiled:
+        try:
+            return compile_cell(code)
+        except SyntaxError as error:
+            from coldboot.runtime import magics
+
+            translated = magics.translate(code, error)
+            if translated is None:
+                raise
+        return compile_cell(translated)
+
+    def evaluate(self, cell: Compiled) -> object:
+        """Run compiled code in the current cell, and return its last expression's value."""
+        self.namespace.prepare(cell)
+        self._execute(cell.body)
+        return self._execute(cell.last_expression) if cell.last_expression else None
+
+    def _execute(self, code: types.CodeType) -> object:
+        result = eval(code, self.namespace.globals)
+        if not code.co_flags & CO_COROUTINE:
+            return result
+        if self._awaiter is None:
+            from coldboot.runtime.awaiting import Awaiter  # asyncio takes longer to import than most cells to run
+
+            self._awaiter = Awaiter(self.namespace.globals)
+        return self._awaiter.run(result, self.stopper, self._loop)
+
+    def _shell(self) -> object:
+        from coldboot.runtime.magics import Shell
+
+        return Shell(self.namespace.globals, lambda code: self.evaluate(self._compile(code)), self.namespace.variables)
+
+    def _roll_back(self, *, hurry: bool) -> None:
+        self.namespace.clear()
+        if not hurry:
+            with suppress(Exception):
+                for name in self.namespace.heap.roll_back():
+                    note = "was rolled back, but a module or thread that held it still has the changed copy"
+                    print(f"coldboot: {name!r} {note}.", file=sys.stderr)
+                return
+        self.namespace.heap.abandon()
+
+    def close(self) -> None:
+        if self._awaiter:
+            self._awaiter.close()
+
+
+def _show(value: object) -> str | None:
+    if value is None:
+        return None
+    try:
+        return repr(value)[:LONGEST_VALUE]
+    except Exception as error:  # the statements ran, so this is no reason to undo them
+        return f"<{type(value).__name__}, whose repr raised {type(error).__name__}>"
+
+
+def kernel_of_caller() -> Kernel | None:
+    """The kernel whose cell code is on the calling thread's stack."""
+    by_globals = {id(kernel.namespace.globals): kernel for kernel in _kernels}
+    frame: types.FrameType | None = sys._getframe()
+    while frame is not None and id(frame.f_globals) not in by_globals:
+        frame = frame.f_back
+    return by_globals[id(frame.f_globals)] if frame else None
+
+
+def _before_fork() -> None:
+    for kernel in list(_kernels):
+        kernel.namespace.load_for_others()
+
+
+os.register_at_fork(before=_before_fork)

@@ -1,0 +1,318 @@
+"""A cell's globals: empty when it starts, and filled as it reads names. So what is there at the end was touched."""
+
+import builtins
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from inspect import CO_OPTIMIZED
+from types import CodeType, FrameType
+from typing import Any
+
+from coldboot.errors import Error, Refused
+from coldboot.runtime import reach as analysis
+from coldboot.runtime.globals import RESERVED, make_main
+from coldboot.runtime.heap import Heap, Unit
+from coldboot.runtime.protocol import Changes, Host
+from coldboot.runtime.reach import Reach
+from coldboot.runtime.source import Compiled
+from coldboot.runtime.values.placeholder import Placeholder, refuse_if_placeholder
+from coldboot.runtime.values.survey import is_class_key
+
+# Builtins are copied into the globals on first use, since a miss is slow. Those that people patch are not.
+_COPIED = {
+    name: value
+    for name, value in vars(builtins).items()
+    if not name.startswith("_") and name not in ("open", "print", "input", "globals", "locals", "vars", "dir")
+}
+_ABSENT = object()
+
+
+class Namespace:
+    def __init__(self) -> None:
+        self.module = make_main(self._find)
+        self.globals: dict[str, Any] = vars(self.module)
+        self.heap = Heap(self.globals)
+        self.heap.anchors |= {"<globals>": self.globals, "<main>": self.module}
+        self.provided: dict[str, object] = {}
+        self.extra_builtins: dict[str, object] = {
+            name: self._introspector(name) for name in ("globals", "locals", "vars", "dir")
+        }
+        self._lock = threading.RLock()
+        self._pid: int | None = None  # of the process in which a cell is running
+        self._reset()
+
+    def _reset(self) -> None:
+        self.reach = Reach()
+        self.inputs: set[str] = set()
+        self._bound: set[str] = set()  # variables put in the globals; one that is gone again was deleted
+        self._guests: dict[str, object] = {}  # builtins and provided objects put there
+        self._absent: set[str] = set()
+        self._tried: set[str] = set()
+        self._scanned: set[str] = set()
+        self._considered: set[Unit] = set()
+        self._narrow: tuple[str, set[str]] | None = None
+        self._exposed = False
+        self._saved: dict[str, object] = {}
+
+    def provide(self, provided: dict[str, object]) -> None:
+        self.provided = provided
+        self.heap.anchors |= provided
+
+    def begin(self, host: Host) -> None:
+        with self._lock:
+            self.heap.begin(host)
+            self._pid = os.getpid()
+
+    def prepare(self, cell: Compiled) -> None:
+        """Load what this code could reach without the hook noticing."""
+        reach = analysis.reach_of(code for code in (cell.body, cell.last_expression) if code)
+        with self._lock:
+            if reach.reads & {"globals", "locals", "vars"}:
+                keys = analysis.keys_asked_of_globals(cell.tree)
+                self._narrow = None if keys is None else (cell.filename, keys)
+            self.reach.add(reach)
+            if any(isinstance(constant, CodeType) for constant in cell.body.co_consts):  # it may define a class
+                self._preload(analysis.annotation_words(cell.tree))
+            self._catch_up()
+
+    # The hook
+
+    def _find(self, name: str) -> object:
+        if name in self._absent and name not in _COPIED:
+            return self._builtin(name)
+        if self._pid != os.getpid():  # in a forked child, or in a thread that outlived its cell
+            return self._find_loaded(name)
+        with self._lock:
+            if self._pid is None:
+                return self._find_loaded(name)
+            if name in self.globals:  # another thread was first
+                return self.globals[name]
+            if self._bind(name):
+                self.inputs.update({name} - self.provided.keys())
+                value = self.globals[name]
+                self._catch_up()
+                return value
+            value = self._builtin(name)
+            if _COPIED.get(name) is value and not self._exposed and name not in self.reach.deletes | self._bound:
+                self.globals[name] = self._guests[name] = value
+            return value
+
+    def _builtin(self, name: str) -> object:
+        return self.extra_builtins.get(name) or vars(builtins)[name]
+
+    def _find_loaded(self, name: str) -> object:
+        if name in self.provided:
+            return self.provided[name]
+        with suppress(KeyError):
+            return self.heap.warm_value(name)
+        return self._builtin(name)
+
+    def _bind(self, name: str) -> bool:
+        """Put a variable or provided object in the globals, unless there is none or the cell has deleted it."""
+        if name in self._absent or name in self._bound:
+            return False
+        if name in self.provided:
+            self.globals[name] = self._guests[name] = self.provided[name]
+            return True
+        try:
+            value = self.heap.value_of(name)
+        except KeyError:
+            self._absent.add(name)
+            return False
+        self.globals[name] = refuse_if_placeholder(name, value)
+        if name in self.heap.touched:  # and not borrowed from a load that is still under way
+            self._bound.add(name)
+        else:
+            self._guests[name] = value
+        if self.reach.peeks:
+            self.reach.texts.update(analysis.texts_in(value))
+        return True
+
+    # What the hook cannot see
+
+    def _catch_up(self) -> None:
+        """Follow the reach of the cell and of each function loaded so far, until it adds no more names."""
+        while not self.heap.is_loading:
+            progress = len(self._tried), len(self._considered)
+            for unit in set(self.heap.touched.values()) - self._considered:
+                self._considered.add(unit)
+                self.reach.add(unit.reach)
+            self._make_deletable(self.reach.deletes)
+            if self.reach.exposes:
+                self._expose()
+            if self.reach.ships:
+                self._preload(self.reach.reads)
+            if self.reach.peeks:
+                self._preload_words()
+            if progress == (len(self._tried), len(self._considered)):
+                return
+
+    def _preload(self, names: Iterable[str]) -> None:
+        for name in set(names) - self._tried - RESERVED:
+            self._tried.add(name)
+            with suppress(Error):  # it fails if and when it is used
+                if name not in self.globals and self._bind(name) and name not in self.provided:
+                    self.inputs.add(name)
+
+    def _preload_words(self) -> None:
+        texts = self.reach.texts - self._scanned
+        self._scanned |= texts
+        words = set[str]()
+        for text in texts:
+            found, start = analysis.words_in(text)
+            words |= found | set(self.heap.host.names(start) if start and start.endswith("_") else ())
+        candidates = sorted(words - self._tried - self._absent)
+        addresses = self.heap.host.locate(candidates, False) if candidates else []
+        self._preload(name for name, at in zip(candidates, addresses, strict=True) if at or name in self.provided)
+
+    def _make_deletable(self, names: Iterable[str]) -> None:
+        """`del` looks in the globals alone, and has to work on a value that does not load."""
+        for name in names:
+            if self.globals.get(name, _ABSENT) is _COPIED.get(name) and name in self._guests:
+                del self.globals[name], self._guests[name]
+            if name not in self.globals and name not in self._guests:
+                try:
+                    self._bind(name)
+                except Error as error:
+                    self._stand_in(name, error)
+
+    def _stand_in(self, name: str, error: Error) -> None:
+        self.globals[name] = self._guests[name] = Placeholder(partial(type(error), str(error), hint=error.hint))
+        self._bound.add(name)
+
+    def _expose(self) -> None:
+        """Make the globals what they would be in plain Python: every variable, and no builtin."""
+        if self._exposed:
+            return
+        self._exposed = True
+        for name in self._guests.keys() & _COPIED.keys() - self.provided.keys():
+            if self.globals.get(name) is self._guests.pop(name):
+                del self.globals[name]
+        self._show([*self.heap.host.names(""), *self.provided])
+
+    def _show(self, names: Iterable[str]) -> None:
+        for name in names:
+            try:
+                if name not in self.globals and self._bind(name) and name not in self.provided:
+                    self.inputs.add(name)
+            except Error as error:
+                if not isinstance(error, NameError):  # what was never stored is simply not there
+                    self._stand_in(name, error)
+
+    def _introspector(self, name: str) -> Callable[..., object]:
+        real = vars(builtins)[name]
+
+        def introspect(*arguments: object) -> object:
+            if arguments:
+                return real(*arguments)
+            frame = sys._getframe(1)
+            scope = frame.f_globals if name == "globals" else frame.f_locals
+            if scope is not self.globals or (frame.f_code.co_flags & CO_OPTIMIZED and name != "globals"):
+                return sorted(scope) if name == "dir" else scope
+            return self.names() if name == "dir" else self._whole(frame)
+
+        introspect.__name__ = introspect.__qualname__ = name
+        self.heap.anchors[f"<{name}()>"] = introspect
+        return introspect
+
+    def _whole(self, caller: FrameType) -> dict[str, Any]:
+        with self._lock:
+            if self._pid != os.getpid():
+                return self.globals
+            if self._narrow and self._narrow[0] == caller.f_code.co_filename and not self._narrow[1] & _COPIED.keys():
+                self._show(self._narrow[1])
+            else:
+                self.reach.exposes = True
+            self._catch_up()
+            return self.globals
+
+    def names(self) -> list[str]:
+        """Every name that plain Python would have in these globals. Nothing is loaded."""
+        with self._lock:
+            stored = set(self.heap.host.names("")) - self._bound if self._pid else set()
+            here = {name for name, value in self.globals.items() if self._guests.get(name, _ABSENT) is not value}
+            return sorted(stored | here | self.provided.keys() | (self._bound & self.globals.keys()))
+
+    def load_for_others(self) -> None:
+        """Load all that the cell's functions name, for a thread or process that cannot ask the store."""
+        if self._pid == os.getpid():
+            with self._lock:
+                self.reach.ships = True
+                self._catch_up()
+
+    # `current().vars`
+
+    def variables(self) -> list[str]:
+        return [name for name in self.names() if name not in RESERVED and name not in self.provided]
+
+    def get(self, name: str) -> object:
+        with self._lock:
+            self._require_cell()
+            if name not in self.variables():
+                raise KeyError(name)
+            return self.globals[name] if name in self.globals and name not in self._guests else self._find(name)
+
+    def delete(self, name: str) -> None:
+        with self._lock:
+            self._require_cell()
+            self._make_deletable([name])
+            del self.globals[name]
+
+    def _require_cell(self) -> None:
+        if self._pid != os.getpid():
+            raise Refused("The cell that this belongs to has ended.", hint="Use it while a cell is running.")
+
+    # Ending a cell
+
+    def save(self) -> Changes:
+        with self._lock:
+            bindings, ignored = self._bindings()
+            deleted = self._bound - self.globals.keys()
+        changes = self.heap.save(bindings, deleted)
+        changes["lost"] |= ignored
+        self._saved = bindings
+        return changes
+
+    def _bindings(self) -> tuple[dict[str, object], dict[str, str]]:
+        bindings: dict[str, object] = {}
+        ignored = {}
+        for name, value in list(self.globals.items()):
+            if name in RESERVED or self._guests.get(name, _ABSENT) is value:
+                continue
+            if name in self.provided:
+                ignored[name] = "the host provides this name, so the assignment lasted for this cell only"
+            elif not is_variable_name(name):
+                ignored[repr(name)[:80]] = "a variable's name has to be a short line of printable text"
+            else:
+                bindings[name] = value
+        return bindings, ignored
+
+    def clear(self) -> None:
+        for name in list(self.globals):
+            if name not in RESERVED or name in ("__annotations__", "__warningregistry__"):
+                self.globals.pop(name, None)
+
+    def end(self) -> None:
+        """Empty the globals, but for what a thread has assigned since they were saved: the next cell commits that."""
+        with self._lock:
+            saved = self._saved
+            late = {
+                name: self.globals[name] for name in saved if self.globals.get(name, saved[name]) is not saved[name]
+            }
+            self._pid = None
+            self.clear()
+            self.globals.update(late, __name__="__main__", __doc__=None)
+            self._reset()
+
+
+def is_variable_name(name: object) -> bool:
+    return (
+        isinstance(name, str)
+        and bool(name.strip())
+        and len(name) <= 255
+        and name.isprintable()
+        and not is_class_key(name)
+    )

@@ -1,0 +1,89 @@
+"""An outline of a value's contents, stored beside it so that `diff` can compare two versions without loading them."""
+
+from collections import deque
+from itertools import islice
+from typing import Any
+
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+from coldboot.runtime.describe import MAX_COLUMNS, preview
+from coldboot.runtime.values import arrays, kinds
+
+MAX_ITEMS = 100
+_MAX_CELLS = 1000  # a table this small keeps the text of every cell
+_MAX_BLOCKS = 32
+_MAX_LISTED_ROWS = 2000
+
+
+def outline(value: Any) -> dict[str, Any]:
+    """A container's first `items`, or a table's `columns`: their cells, or a hash of each block of rows."""
+    try:
+        columns = _columns(value)
+        return _items(value) if columns is None else _table(columns, len(value))
+    except Exception:
+        return {}
+
+
+def _items(value: Any) -> dict[str, Any]:
+    if isinstance(value, dict):
+        noun, pairs = "key", ((preview(key), item) for key, item in dict.items(value))
+    elif type(value) in (list, tuple, deque):
+        noun, pairs = "item", ((str(place), item) for place, item in enumerate(value))
+    elif type(value) in (set, frozenset) and len(value) <= MAX_ITEMS:
+        return {"noun": "member", "length": len(value), "items": dict.fromkeys(sorted(map(preview, value)), "")}
+    elif not kinds.is_importable(type(value)) and not isinstance(value, type):
+        value = vars(value)
+        noun, pairs = "attribute", ((str(name), item) for name, item in value.items())
+    else:
+        return {}
+    items = {label: preview(item)[:120] for label, item in islice(pairs, MAX_ITEMS)}
+    return {"noun": noun, "length": len(value), "items": items}
+
+
+def _columns(value: Any) -> list[tuple[str, Any]] | None:
+    if kinds.is_a(value, "pandas", "DataFrame"):
+        shown = value.columns[:MAX_COLUMNS]
+        return [(str(name), value._get_column_array(place)) for place, name in enumerate(shown)]
+    if kinds.is_a(value, "pandas", "Series"):
+        return [("", arrays.columns_of(value)[0])]
+    if kinds.is_a(value, "polars", "DataFrame") or kinds.is_a(value, "pyarrow", "Table", "RecordBatch"):
+        names = getattr(value, "column_names", None) or value.columns
+        return [(name, value[name]) for name in names[:MAX_COLUMNS]]
+    return [("", value)] if type(value) in kinds.loaded("numpy", "ndarray") and value.ndim else None
+
+
+def _table(columns: list[tuple[str, Any]], rows: int) -> dict[str, Any]:
+    is_flat = all(getattr(column, "ndim", 1) == 1 for _, column in columns)
+    if is_flat and rows * len(columns) <= _MAX_CELLS:
+        return {"block": 0, "columns": {name[:80]: list(map(preview, _as_list(column))) for name, column in columns}}
+    block = 1
+    while block * _MAX_BLOCKS < rows:
+        block *= 4  # so that adding a few rows seldom moves the blocks
+    return {"block": block, "columns": {name[:80]: _block_hashes(column, block) for name, column in columns}}
+
+
+def _as_list(column: Any) -> list[object]:
+    method = next(name for name in ("to_pylist", "to_list", "tolist") if hasattr(column, name))
+    return list(getattr(column, method)())
+
+
+def _block_hashes(column: Any, block: int) -> list[str] | None:
+    """None where hashing would cost about as much as the commit itself."""
+    starts = range(0, len(column), block)
+    if kinds.is_a(column, "polars", "Series") and kinds.loaded("numpy", "ndarray"):
+        column = column.hash().to_numpy()
+    backing = arrays.ndarrays_in(column) if kinds.loaded("numpy", "ndarray") else []
+    if backing and all(arrays.is_raw(each.dtype) for each in backing):
+        return [_hash([each[start : start + block] for each in backing]) for start in starts]
+    if len(column) <= _MAX_LISTED_ROWS:
+        texts = [item if type(item) is str else preview(item) for item in _as_list(column)]
+        return [xxh3_64_hexdigest(ascii(texts[start : start + block]).encode())[:8] for start in starts]
+    return None
+
+
+def _hash(slices: list[Any]) -> str:
+    digest = xxh3_64()
+    for each in slices:
+        for piece in [arrays.raw_bytes(each)] if each.flags.c_contiguous else arrays.pieces(each):
+            digest.update(piece)
+    return digest.hexdigest()[:8]

@@ -1,0 +1,59 @@
+"""What a kernel and its host say to each other. All of it is plain data, so it can cross to a worker."""
+
+from typing import Any, NotRequired, Protocol, TypedDict
+
+from coldboot.runtime.values.chunks import Bytes
+
+
+class Host(Protocol):
+    """A cell's transaction, as its kernel sees it."""
+
+    def locate(self, names: list[str], depend: bool) -> list[str | None]:
+        """The address of each name's unit. With `depend`, the commit fails if one has moved."""
+
+    def names(self, prefix: str) -> list[str]: ...
+
+    def submodules(self, package: str) -> list[str]: ...
+
+    def fetch(self, address: str) -> Bytes: ...
+
+    def put(self, data: Bytes) -> str: ...
+
+
+class Member(TypedDict):
+    """A name in a unit that is being written."""
+
+    changed: bool  # false if it only moved because a value that it shares objects with changed
+    about: dict[str, Any]
+    outline: dict[str, Any]
+    lost: str | None
+
+
+class UnitWrite(TypedDict):
+    address: str
+    blobs: list[str]
+    members: dict[str, Member]
+    imported: bool  # the value is found by name, so binding it again changes nothing
+
+
+class Changes(TypedDict):
+    units: list[UnitWrite]
+    deleted: list[str]
+    lost: dict[str, str]
+
+
+class Failure(TypedDict):
+    type: str
+    message: str
+    traceback: str
+    hint: str | None
+
+
+class Outcome(TypedDict):
+    error: Failure | None
+    process_ended: NotRequired[bool]
+    value: NotRequired[str | None]
+    inputs: NotRequired[list[str]]
+    changes: NotRequired[Changes]
+    ambient: NotRequired[dict[str, Any]]
+    imports: NotRequired[list[str]]

@@ -1,0 +1,88 @@
+"""Variables as records in the store: a kernel's view of a transaction, and writing what the kernel reports."""
+
+from typing import Any
+
+from coldboot.runtime.protocol import Changes, Member, UnitWrite
+from coldboot.runtime.values.chunks import Bytes
+from coldboot.runtime.values.survey import is_class_key
+from coldboot.store.branches import EITHER
+from coldboot.store.model import Record, Space
+from coldboot.store.transaction import Mode, Transaction
+
+VARIABLES, CLASSES, AMBIENT, IMPORTS = Space("var"), Space("class"), Space("ambient"), Space("import")
+RUNS_CODE = [space.name for space in (VARIABLES, CLASSES, AMBIENT, IMPORTS)]  # using these runs their author's code
+
+
+def _space(name: str) -> Space:
+    return CLASSES if is_class_key(name) else VARIABLES
+
+
+def written_by(record: Record) -> int:
+    """The entry that gave a variable its value. A later one may have moved it to another unit, or put it back."""
+    return int(record.value.get("since") or record.origin)
+
+
+class TransactionHost:
+    """The Host protocol over a transaction."""
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._seen: dict[str, Record | None] = {}
+
+    def locate(self, names: list[str], depend: bool) -> list[str | None]:
+        read = self._transaction.get if depend else self._transaction.peek
+        records = {name: read(_space(name), name) if name.isprintable() else None for name in names}
+        self._seen |= records
+        return [record.value["unit"] if record else None for record in map(records.get, names)]
+
+    def names(self, prefix: str) -> list[str]:
+        return self._transaction.keys(VARIABLES, prefix)
+
+    def submodules(self, package: str) -> list[str]:
+        return self._transaction.keys(IMPORTS, f"{package}.")
+
+    def fetch(self, address: str) -> Bytes:
+        return self._transaction.blob(address)
+
+    def put(self, data: Bytes) -> str:
+        return self._transaction.add_blob(data)
+
+    def ambient(self) -> dict[str, Any]:
+        records = (self._transaction.peek(AMBIENT, name) for name in self._transaction.keys(AMBIENT))
+        return {record.key: record.value for record in records if record}
+
+    def versions_of(self, names: list[str]) -> dict[str, int]:
+        return {name: written_by(record) for name in names if (record := self._seen.get(name))}
+
+    def write(self, changes: Changes, mode: Mode = Mode.CHECKED) -> list[str]:
+        """Put a kernel's changes in the transaction, and return the names that changed."""
+        changed = list(changes["deleted"])
+        for name in changes["deleted"]:
+            self._transaction.delete(VARIABLES, name)
+        for unit in changes["units"]:
+            changed += [name for name, member in unit["members"].items() if self._write(name, member, unit, mode)]
+        return sorted(name for name in changed if not is_class_key(name))
+
+    def _write(self, name: str, member: Member, unit: UnitWrite, mode: Mode) -> bool:
+        record: dict[str, Any] = {
+            "unit": unit["address"],
+            "about": member["about"],
+            "outline": member["outline"],
+            "lost": member["lost"],
+        }
+        old = self._transaction.peek(_space(name), name) if unit["imported"] or not member["changed"] else None
+        if unit["imported"]:
+            if old and old.value["unit"] == unit["address"]:
+                return False
+            mode = Mode.IDEMPOTENT  # two cells that both import a module do not disagree
+        elif old:
+            record["since"] = written_by(old)
+        self._transaction.put(_space(name), name, record, blobs=unit["blobs"], mode=mode)
+        return member["changed"]
+
+    def write_ambient(self, settings: dict[str, Any], imports: list[str]) -> None:
+        for name, value in settings.items():
+            tag = EITHER if name.endswith("random") else ""
+            self._transaction.put(AMBIENT, name, value, tag=tag, mode=Mode.IDEMPOTENT)
+        for name in imports:
+            self._transaction.put(IMPORTS, name, None, mode=Mode.IDEMPOTENT)

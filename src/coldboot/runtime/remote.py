@@ -1,0 +1,141 @@
+"""The worker's side of the channel: calls to the host, and proxies for the objects that the host provides."""
+
+import inspect
+import os
+import pickle
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from coldboot import data
+from coldboot.errors import BadInput, Refused
+from coldboot.runtime.channel import Channel
+from coldboot.runtime.stopping import Stopper
+
+
+@dataclass(frozen=True)
+class Handle:
+    number: int
+    name: str
+    doc: str | None
+    signature: inspect.Signature | None
+    is_async: bool
+
+
+class _Encoder(data.WireEncoder):
+    def encode(self, value: Any, depth: int = 0) -> Any:
+        return {"$": ["remote", value._handle.number]} if isinstance(value, Remote) else super().encode(value, depth)
+
+
+class Link:
+    """Lets any thread of the worker call the host, one at a time and only while a cell runs."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._stopper: Stopper | None = None
+        self.released: list[int] = []
+
+    def next_job(self) -> tuple[dict[str, Any], Stopper]:
+        job = pickle.loads(self._channel.receive_pickle())
+        self._stopper = Stopper()
+        return job, self._stopper
+
+    def end_job(self, outcome: object) -> None:
+        with self._lock:
+            self._stopper = None
+            released, self.released = self.released, []
+            self._channel.send_data(["done", [outcome, released], {}], _Encoder())
+
+    def call(self, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        stopper = self._stopper if os.getpid() == self._pid else None
+        with stopper.shielded() if stopper else self._lock, self._lock:
+            if stopper is None or self._stopper is None:
+                raise Refused("The host can be reached only from a running cell.", hint="Finish the work in the cell.")
+            try:
+                self._channel.send_data([name, list(args), kwargs], _Encoder())
+            except data.NoStoredForm as problem:
+                raise BadInput(
+                    f"This cannot go from a worker to its host: {problem.args[0]}.",
+                    hint="Pass plain data: JSON types, dates, Decimal, bytes, arrays or tables.",
+                ) from None
+            reply = self._channel.receive_pickle()
+        failed, result = pickle.loads(reply)
+        if failed:
+            raise result
+        return result
+
+    def adopt(self, thing: object, recipe: Any = None) -> object:
+        if not isinstance(thing, Handle):
+            return thing
+        return (AsyncRemote if thing.is_async else Remote)(self, thing, recipe)
+
+
+def _forward(operation: str) -> Callable[..., Any]:
+    def method(self: "Remote", /, *args: object, **kwargs: object) -> Any:
+        return self._ask(operation, *args, **kwargs)
+
+    return method
+
+
+class Remote:
+    """An object that lives in the host. Arguments go there as data, and what a call returns comes back as a copy."""
+
+    _link: Link
+    _handle: Handle
+    _recipe: Any
+
+    def __init__(self, link: Link, handle: Handle, recipe: Any) -> None:
+        vars(self).update(_link=link, _handle=handle, _recipe=recipe, __name__=handle.name, __qualname__=handle.name)
+        vars(self).update(__doc__=handle.doc, __signature__=handle.signature)
+
+    def _ask(self, operation: str, /, *args: Any, **kwargs: Any) -> Any:
+        result, awaited = pickle.loads(self._link.call("provided", [self._handle.number, operation, args, kwargs], {}))
+        result = self._link.adopt(result, (getattr, (self, *args)) if operation == "getattr" else None)
+        return _ready(result) if awaited else result
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._ask("getattr", name)
+
+    def __reduce__(self) -> Any:
+        if self._recipe is None:
+            raise TypeError(f"this {self._handle.name} lives in the host")
+        return self._recipe
+
+    def __exit__(self, kind: type | None, error: object, traceback: object) -> Any:
+        return self._ask("exit", kind and f"{kind.__name__}: {error}")
+
+    def __del__(self) -> None:
+        self._link.released.append(self._handle.number)
+
+    __call__, __setattr__, __copy__, __enter__ = map(_forward, ("call", "setattr", "copy", "enter"))
+    __getitem__, __setitem__, __delitem__ = map(_forward, ("getitem", "setitem", "delitem"))
+    __len__, __bool__, __contains__, __iter__, __next__ = map(_forward, ("len", "bool", "contains", "iter", "next"))
+    __repr__, __str__, __eq__ = map(_forward, ("repr", "str", "eq"))
+    __hash__ = object.__hash__
+
+
+class AsyncRemote(Remote):
+    async def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        return await self._ask("call", *args, **kwargs)
+
+
+async def _ready(value: object) -> object:
+    return value
+
+
+class Service:
+    """One of the host's objects, of which a cell may call a fixed set of methods."""
+
+    def __init__(self, call: Callable[[str, Any, dict[str, Any]], Any], name: str) -> None:
+        self._call = call
+        self._name = name
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        return lambda *args, **kwargs: self._call(f"{self._name}.{method}", args, kwargs)

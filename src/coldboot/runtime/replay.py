@@ -1,0 +1,175 @@
+"""Running a run's cells again on a scratch branch, and reporting where the outcome differs."""
+
+import io
+import os
+import pickle
+import re
+import types
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from xxhash import xxh3_128
+
+from coldboot.errors import Error, NotFound
+from coldboot.runtime.diff import compare
+from coldboot.runtime.recording import RecordedCall, Replayed
+from coldboot.runtime.records import VARIABLES
+from coldboot.runtime.runtime import CELL, Runtime
+from coldboot.runtime.values import kinds
+from coldboot.runtime.variables import Variables
+from coldboot.store import branches, reading, rewind
+from coldboot.store.backend import Query
+from coldboot.store.kv import KV
+from coldboot.store.model import Author, Entry, Space
+from coldboot.store.runs import Runs
+from coldboot.store.session import Session
+from coldboot.store.verify import Progress
+from coldboot.text import one_line
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    seq: int  # the original entry
+    replayed_as: int | None
+    differences: list[str]
+
+
+@dataclass(frozen=True)
+class Replay:
+    run: str
+    ok: bool  # every cell came out the same
+    cells: int
+    divergences: list[Divergence]
+
+
+def replay(
+    session: Session,
+    run_id: str,
+    make_runtime: Callable[[Session], Runtime],
+    provided: list[str],
+    timeout: float | None,
+    progress: Progress | None,
+) -> Replay:
+    """`make_runtime` has to give cells a ledger that only replays."""
+    store, run = session.store, session.runs.get(run_id)
+    if run is None:
+        raise NotFound(f"There is no run {run_id}.", hint="`coldboot log` shows each entry's run.")
+    entries = list(store.entries(Query(run=run_id, branch=run.branch)))
+    scratch = Session(session.project, store, Runs(store, session.runs.actor, None), f"replay-{os.urandom(4).hex()}")
+    author = Author(session.runs.actor)
+    branches.fork(store, author, scratch.branch, entries[0].seq)
+    divergences: list[Divergence] = []
+    try:
+        with closing(make_runtime(scratch)) as runtime:
+            player = _Player(scratch, runtime, provided, timeout)
+            for done, entry in enumerate(entries, 1):
+                divergences += player.play(entry)
+                if progress:
+                    progress(done, len(entries))
+    finally:
+        branches.drop(store, author, scratch.branch)
+    return Replay(run_id, not divergences, sum(entry.kind == CELL for entry in entries), divergences)
+
+
+class _Player:
+    def __init__(self, scratch: Session, runtime: Runtime, provided: list[str], timeout: float | None) -> None:
+        self._scratch = scratch
+        self._store = scratch.store
+        self._runtime = runtime
+        self._timeout = timeout
+        self._calls: list[RecordedCall] = []
+        self._values = Variables(scratch, dict)
+        self._stand_in_for(provided)
+
+    def _stand_in_for(self, names: list[str]) -> None:
+        for name in set(names) - self._runtime.provided.keys():
+            self._runtime.share(name, Replayed(name, self._calls), "")
+
+    def play(self, entry: Entry) -> Iterator[Divergence]:
+        if entry.kind != CELL:
+            self._copy_writes(entry)
+            return
+        parts = self._store.contents(entry.seq)
+        if "code" not in parts:
+            yield Divergence(entry.seq, None, ["its code was erased, so it was skipped"])
+            return
+        if self._store.facts(entry.seq)["error"] in ("KeyboardInterrupt", "CancelledError", "TimeoutError") and (
+            self._timeout is None
+        ):
+            return  # it was stopped from outside and left nothing, and might never end
+        self._calls[:] = parts.get("calls", [])
+        self._stand_in_for([call["name"] for call in self._calls])
+        cell = self._runtime.exec(parts["code"], self._timeout)
+        if differences := list(self._differences(entry, cell.seq, cell.error.message if cell.error else None)):
+            yield Divergence(entry.seq, cell.seq, differences)
+
+    def _copy_writes(self, entry: Entry) -> None:
+        """What the host did between cells, such as an assignment or an undo, is applied as it was."""
+        with self._store.backend.reading() as reader:
+            point = branches.point_after(reader, entry.seq)
+            writes = {key: reading.find(reader, point, *key) for key in rewind.state_writes(reader, entry.seq)}
+        if writes:
+            with self._scratch.begin() as transaction:
+                for (space, key), version in writes.items():
+                    transaction.put_back(Space(space), key, version)
+                transaction.commit("replay", f"applied entry {entry.seq}")
+
+    def _differences(self, entry: Entry, again: int, message: str | None) -> Iterator[str]:
+        seqs = entry.seq, again
+        was, now = (self._store.facts(seq)["error"] for seq in seqs)
+        if was != now:
+            fate = f"fails with {now}: {one_line(message or '', 200)}" if now else "succeeds"
+            yield f"it {f'failed with {was}' if was else 'succeeded'}, and now {fate}"
+            return
+        for part in ("stdout", "result"):
+            was, now = (_ADDRESS.sub("", self._store.contents(seq, part).get(part, "")) for seq in seqs)
+            if was != now:
+                alike = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(was, now, strict=False)))
+                start = max(0, alike - 20)
+                yield f"its {part} was {one_line(was[start:], 60)!r}, and is now {one_line(now[start:], 60)!r}"
+        with self._store.backend.reading() as reader:
+            points = [branches.point_after(reader, seq) for seq in seqs]
+            keys = sorted({key for seq in seqs for key in rewind.state_writes(reader, seq)})
+            pairs = [
+                (Space(space), key, [reading.get(reader, point, Space(space), key) for point in points])
+                for space, key in keys
+                if space in (VARIABLES.name, KV.name)
+            ]
+        for space, key, (before, after) in pairs:
+            change = compare(space, key, before, after) if before or after else None
+            if change and not (space == VARIABLES and before and after and self._loads_alike(key, seqs)):
+                yield f"{change.kind} {key}: " + "; ".join(change.details or [f"{change.before} -> {change.after}"])
+
+    def _loads_alike(self, name: str, seqs: tuple[int, int]) -> bool:
+        """Equal values need not be stored as equal bytes, so these are loaded and compared in a plainer form."""
+        with suppress(Error):
+            first, second = (_plain_hash(self._values.as_of(seq, name)) for seq in seqs)
+            return first == second
+        return True  # it was not stored, so there is nothing to compare
+
+
+class _PlainPickler(pickle.Pickler):
+    def persistent_id(self, thing: Any) -> object:
+        if isinstance(thing, type | types.FunctionType | types.ModuleType) and not kinds.is_importable(thing):
+            return getattr(thing, "__qualname__", thing.__name__)
+        if type(thing) is str:  # whether two equal strings are one object is an accident
+            return thing.encode(errors="surrogatepass")
+        if type(thing) in (set, frozenset):
+            return sorted(map(_plain_hash, thing))
+        return kinds.type_name(type(thing)) if type(thing).__name__ == "Placeholder" else None
+
+
+def _plain_hash(value: object) -> bytes:
+    for fast in (True, False):  # without the memo, unless the value has a cycle
+        file = io.BytesIO()
+        pickler = _PlainPickler(file, pickle.HIGHEST_PROTOCOL)
+        pickler.fast = fast
+        with suppress(Exception):
+            pickler.dump(value)
+            return xxh3_128(file.getbuffer()).digest()
+    return b""

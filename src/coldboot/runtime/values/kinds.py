@@ -1,0 +1,178 @@
+"""What sort of thing an object is, as far as storing it goes. No optional library is ever imported here."""
+
+import datetime
+import decimal
+import io
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+SCALARS: frozenset[type] = frozenset({type(None), bool, int, float, complex, str, bytes})
+BUILTIN_CONTAINERS: frozenset[type] = frozenset({list, dict, set, frozenset, tuple, bytearray})
+_NATIVE_METHODS = (types.MethodDescriptorType, types.ClassMethodDescriptorType, types.WrapperDescriptorType)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+_STDLIB_VALUES = (
+    *SCALARS,
+    *(range, re.Pattern, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
+    *(types.CodeType, types.EllipsisType, types.NotImplementedType),
+)
+_LIBRARY_VALUES = {
+    "fractions": ("Fraction",),
+    "pathlib": ("PurePath",),
+    "uuid": ("UUID",),
+    "logging": ("Logger",),
+    "numpy": ("generic", "dtype", "ufunc"),
+    "pandas": ("Index", "Period", "Interval"),
+    "pandas.tseries.offsets": ("BaseOffset",),
+    "pandas.api.extensions": ("ExtensionDtype",),
+    "pandas.api.typing": ("NAType",),
+    "polars": ("DataType",),
+    "pyarrow": ("Array", "ChunkedArray", "Table", "RecordBatch", "Schema", "Field", "DataType", "Scalar", "Buffer"),
+}
+# A copy of one of these would be wrong even where pickle can make it: it stands for something outside.
+_HANDLES = {
+    "threading": ("Thread", "Event", "Condition", "Semaphore", "Barrier"),
+    "concurrent.futures": ("Executor", "Future"),
+    "asyncio": ("AbstractEventLoop", "Future"),
+    "subprocess": ("Popen",),
+    "socket": ("socket",),
+    "tempfile": ("TemporaryDirectory", "_TemporaryFileWrapper", "SpooledTemporaryFile"),
+    "multiprocessing.process": ("BaseProcess",),
+    "multiprocessing.connection": ("Connection",),
+    "numpy": ("memmap",),
+}
+
+
+def loaded(module: str, *names: str) -> tuple[type, ...]:
+    """Those of a module's classes that exist so far. Without the module there can be no instance of them."""
+    attributes = getattr(sys.modules.get(module), "__dict__", {})
+    return tuple(attributes[name] for name in names if isinstance(attributes.get(name), type))
+
+
+def is_a(thing: object, module: str, *names: str) -> bool:
+    return isinstance(thing, loaded(module, *names))
+
+
+def _all_loaded(table: dict[str, tuple[str, ...]]) -> tuple[type, ...]:
+    return tuple(kind for module, names in table.items() for kind in loaded(module, *names))
+
+
+def is_value_type(kind: type) -> bool:
+    """Whether instances cannot change, or are found again by name, so that sharing one means nothing."""
+    return issubclass(kind, _STDLIB_VALUES + _all_loaded(_LIBRARY_VALUES) + loaded("enum", "Enum")) and is_importable(
+        kind
+    )
+
+
+def is_handle_type(kind: type) -> bool:
+    in_memory = issubclass(kind, io.StringIO | io.BytesIO)
+    return not in_memory and issubclass(kind, (io.IOBase, *_all_loaded(_HANDLES)))
+
+
+def is_spent_by_reading(thing: object) -> bool:
+    """Whether a live object has a position that a rollback should wind back but cannot."""
+    if isinstance(thing, io.IOBase):
+        return not thing.closed and not thing.writable()
+    is_cursor = hasattr(type(thing), "execute")  # its position belongs to the database, like a file being written
+    return not is_cursor and (isinstance(thing, Iterator) or hasattr(type(thing), "__anext__"))
+
+
+def is_native(kind: type) -> bool:
+    """Whether a class was written in C or the like, so that it cannot be rebuilt from its attributes."""
+    if not kind.__flags__ & _HEAP_TYPE or kind.__flags__ & _IMMUTABLE_TYPE:
+        return True
+    return kind.__module__ != "__main__" and any(
+        (type(each) in _NATIVE_METHODS and each.__objclass__ is kind)
+        or (type(each) is types.BuiltinFunctionType and each.__self__ is kind)
+        for each in vars(kind).values()
+    )
+
+
+def is_importable(thing: Any) -> bool:
+    """Whether a new process finds this function or class under its own name."""
+    return found_by_name(thing) or (isinstance(thing, type) and is_native(thing))
+
+
+def found_by_name(thing: Any) -> bool:
+    module = getattr(thing, "__module__", None)
+    found = sys.modules.get(module) if isinstance(module, str) and module != "__main__" else None
+    if found is None:
+        return False
+    try:
+        for name in thing.__qualname__.split("."):
+            found = getattr(found, name)
+    except Exception:
+        return False
+    return found is thing
+
+
+def is_cell_globals(namespace: dict[str, Any]) -> bool:
+    return getattr(namespace.get("__builtins__"), "serves", None) is namespace
+
+
+def module_of_globals(namespace: dict[str, Any]) -> str | None:
+    name = namespace.get("__name__")
+    module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
+    return name if getattr(module, "__dict__", None) is namespace else None
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_code(constant)
+
+
+def type_name(kind: type) -> str:
+    """The name that a user would write: `pandas.DataFrame`, `list`, `Order`."""
+    module = str(getattr(kind, "__module__", ""))
+    package = module.partition(".")[0]
+    if package in ("builtins", "__main__", ""):
+        return kind.__name__
+    exported = getattr(sys.modules.get(package), "__dict__", {}).get(kind.__name__) is kind
+    return f"{(package if exported else module).lstrip('_')}.{kind.__name__}"
+
+
+@cache
+def _is_installed(module: str) -> bool:
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    in_site_packages = "-packages" in file or file.startswith(sysconfig.get_path("purelib"))
+    return in_site_packages or module.partition(".")[0] in sys.stdlib_module_names
+
+
+class Singletons:
+    """Finds the objects that belong to a library, such as `dataclasses.MISSING` or `os.environ`.
+
+    They are stored by name. An object in the user's own module is stored by value, so that changes to it last,
+    unless it has no state to change.
+    """
+
+    def __init__(self) -> None:
+        self._by_type: dict[type, dict[int, tuple[str, str]]] = {}
+
+    def of_type(self, kind: type) -> dict[int, tuple[str, str]]:
+        if kind not in self._by_type:
+            self._by_type[kind] = dict(self._search(kind))
+        return self._by_type[kind]
+
+    def _search(self, kind: type) -> Iterator[tuple[int, tuple[str, str]]]:
+        for stream in ("stdin", "stdout", "stderr"):
+            if type(getattr(sys, stream)) is kind:
+                yield id(getattr(sys, stream)), ("sys", stream)
+        module = str(kind.__module__)
+        if kind is object:  # a bare sentinel could be anybody's
+            homes = list(sys.modules)
+        elif module == "builtins" or kind.__name__ in ("ndarray", "DataFrame"):
+            return
+        else:
+            homes = [module, module.partition(".")[0]]
+        for home in homes:
+            attributes = getattr(sys.modules.get(home), "__dict__", {}) if home != "__main__" else {}
+            for name, value in list(attributes.items()):
+                if type(value) is kind and (_is_installed(home) or not getattr(value, "__dict__", None)):
+                    yield id(value), (home, name)

@@ -1,0 +1,175 @@
+"""A group of values, pickled: its fingerprint says whether it changed, and only then are chunks written."""
+
+import gc
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from coldboot.runtime.values import arrays, chunks, kinds
+from coldboot.runtime.values.chunks import Bytes
+from coldboot.runtime.values.pickler import AnchoringPickler, Call, Context, Leaf, Pickler
+from coldboot.runtime.values.survey import Group, is_class_key
+
+_LAYERS_AT_A_TIME = 40
+_SMALL_BYTES = 4 << 20
+
+Chunk = tuple[str, int, str]  # address, length, xxh3
+
+
+@dataclass(frozen=True)
+class Stored:
+    address: str  # of the manifest
+    blobs: list[str]
+    size: int
+    chunks: dict[str, str]  # the address for each xxh3, to skip those that the next version shares
+
+
+@dataclass(frozen=True)
+class Alone:
+    """What one name of a group would be if it were stored by itself."""
+
+    fingerprint: str | None  # None when it was too costly to find out
+    size: int
+    leaves: list[Leaf]
+
+
+class Packed:
+    def __init__(self, group: Group, context: Context, home: set[int] | None = None) -> None:
+        self._group = group
+        self._context = context
+        self._home = {id(value) for name, value in group.values.items() if is_class_key(name)} if home is None else home
+        self._given_up: dict[str, str] = {}
+        self._prints: list[list[str]] = []
+        self._pickle()
+        self.leaves = self._pickler.leaves
+        self.classes = self._pickler.classes
+
+    def _pickle(self) -> None:
+        """Try the plain way, then the way for very deep values. A name that fails both is lost alone."""
+        deep = False
+        while True:
+            try:
+                return self._dump(deep=deep)
+            except MemoryError:
+                raise
+            except Exception as error:
+                if not deep:  # also the second chance for a value that another thread was changing
+                    deep = True
+                elif self._current in self._given_up:
+                    raise
+                elif isinstance(error, RecursionError):
+                    self._given_up[self._current] = "it is nested too deeply"
+                else:
+                    self._given_up[self._current] = f"{type(error).__name__}: {error}"[:200]
+
+    def _dump(self, *, deep: bool) -> None:
+        pickler = (AnchoringPickler if self._group.anchors else Pickler)(self._context, self._home, self._group.views)
+        pickler.postponed = [] if deep else None
+        self._pickler, self._digest, self._prints, self.size = pickler, xxh3_128(), [], 0
+        self._first: Alone | None = None
+        self._pieces_seen = 0
+        self._buffer_prints: list[list[str]] = []
+        for self._current, value in self._group.values.items():  # noqa: B020
+            if self._current in self._given_up:
+                function, arguments = pickler.lose(value, self._given_up[self._current])
+                value = Call(function, *arguments)
+            elif deep:
+                for layer in _innermost_first(value):
+                    pickler.add(None, layer)
+            pickler.add(self._current, value)
+            while pickler.postponed:
+                batch, pickler.postponed = pickler.postponed, []
+                pickler.add(None, batch)
+            self._take_in()
+            self._first = self._first or Alone(self.fingerprint, self.size, list(pickler.leaves.values()))
+        pickler.clear_memo()
+
+    def _take_in(self) -> None:
+        """Add what the pickler has written since the last call to the fingerprint."""
+        pickler = self._pickler
+        for piece in pickler.file.pieces[self._pieces_seen :]:
+            self._digest.update(piece)
+            self.size += len(piece)
+        self._pieces_seen = len(pickler.file.pieces)
+        self._prints += [self._print(arrays.pieces(each)) for each in pickler.arrays[len(self._prints) :]]
+        self._buffer_prints += [
+            self._print(chunks.by_size(each)) for each in pickler.buffers[len(self._buffer_prints) :]
+        ]
+
+    def _print(self, pieces: Iterable[memoryview]) -> list[str]:
+        prints = []
+        for piece in pieces:
+            prints.append(xxh3_128_hexdigest(piece))
+            self.size += len(piece)
+        self._digest.update("".join(prints).encode())
+        return prints
+
+    @property
+    def fingerprint(self) -> str:
+        return self._digest.hexdigest()
+
+    def by_name(self) -> dict[str, Alone]:
+        """Each variable by itself, to tell which of a group's names a change or a loss belongs to."""
+        values = self._group.values
+        first = next(iter(values))
+        found = {}
+        if self._first and (len(values) == 1 or not (self._home or self._group.views)):
+            found[first] = self._first
+        allowance = max(_SMALL_BYTES, 3 * self.size)  # many names for one large object must not multiply its cost
+        for name, value in values.items():
+            if name in found or is_class_key(name):
+                continue
+            if allowance < 0 and not self.leaves:
+                found[name] = Alone(None, self.size, [])
+                continue
+            alone = Packed(
+                replace(self._group, values={name: value}, views=set()), self._context, self._home & {id(value)}
+            )
+            found[name] = Alone(alone.fingerprint, alone.size, list(alone.leaves.values()))
+            allowance -= alone.size
+        return found
+
+    def store(self, put: Callable[[Bytes], str], known: dict[str, str]) -> Stored:
+        """Write the chunks that `known` lacks, then the manifest."""
+        written: dict[str, str] = {}
+
+        def keep(piece: Bytes, xxh3: str) -> Chunk:
+            written[xxh3] = known.get(xxh3) or written.get(xxh3) or put(piece)
+            return written[xxh3], len(piece), xxh3
+
+        def keep_all(pieces: Iterable[memoryview], prints: list[str]) -> list[Chunk]:
+            return [keep(piece, xxh3) for piece, xxh3 in zip(pieces, prints, strict=True)]
+
+        pickler = self._pickler
+        manifest = {
+            "names": list(self._group.values),
+            "stream": [keep(piece, xxh3_128_hexdigest(piece)) for piece in chunks.by_content(pickler.file.pieces)],
+            "arrays": list(map(keep_all, map(arrays.pieces, pickler.arrays), self._prints)),
+            "buffers": list(map(keep_all, map(chunks.by_size, pickler.buffers), self._buffer_prints)),
+        }
+        address = put(json.dumps(manifest, separators=(",", ":")).encode())
+        return Stored(address, list(dict.fromkeys([address, *written.values()])), self.size, written)
+
+
+def _innermost_first(value: object) -> Iterator[list[Any]]:
+    """Every so many layers of a value's containers, deepest first. Once those are pickled, no path is long."""
+    seen, layer = {id(value)}, [value]
+    kept = []
+    for depth in range(1, 1 << 62):
+        children, layer = gc.get_referents(*layer), []
+        for child in children:
+            kind = type(child)
+            is_data = kind in kinds.BUILTIN_CONTAINERS or (
+                kind.__module__ == "__main__" and not isinstance(child, type)
+            )
+            if is_data and id(child) not in seen:
+                seen.add(id(child))
+                layer.append(child)
+        if not layer:
+            break
+        if depth % _LAYERS_AT_A_TIME == 0:
+            kept.append(layer)
+    return reversed(kept)

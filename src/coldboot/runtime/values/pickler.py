@@ -1,0 +1,337 @@
+"""The pickler: how each kind of object is reduced, and what becomes of one that cannot be."""
+
+import abc
+import copyreg
+import functools
+import gc
+import os
+import pickle
+import struct
+import sys
+import types
+import typing
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+import cloudpickle
+
+from coldboot.runtime import source
+from coldboot.runtime.values import arrays, instances, kinds, restore
+from coldboot.runtime.values.chunks import Unframed
+from coldboot.runtime.values.instances import Reduced
+from coldboot.runtime.values.placeholder import Placeholder
+from coldboot.runtime.values.survey import captured_globals, class_attributes, virtual_subclasses
+
+PROTOCOL = 5
+_IN_BAND_BYTES = 16 << 10  # smaller arrays and buffers ride in the stream, not in chunks of their own
+_FUNCTION_ATTRIBUTES = (
+    *("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
+    *("__dict__", "__type_params__"),
+)
+# type.__setattr__ would take these for the class's own properties, so they go in as it is made.
+_SEEDED = ("__module__", "__doc__", "__slots__", "__dict__", "__name__", "__class__")
+_DICT_VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """An object with no stored form."""
+
+    thing: object
+    token: str
+    kind: str
+    reason: str
+
+
+@dataclass
+class Context:
+    """What the picklers of one save share."""
+
+    anchors: Mapping[int, str]
+    class_keys: Mapping[int, str]
+    leaves: dict[int, Leaf] = field(default_factory=dict)  # by id, so that a live object keeps its token
+    singletons: kinds.Singletons = field(default_factory=kinds.Singletons)
+
+    def leaf(self, thing: object, reason: str) -> Leaf:
+        if id(thing) not in self.leaves:
+            self.leaves[id(thing)] = Leaf(thing, os.urandom(8).hex(), kinds.type_name(type(thing)), reason)
+        return self.leaves[id(thing)]
+
+
+class Call:
+    """Pickles as a call, made at this point of the load."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self.reduced = function, arguments
+
+
+class Pickler(pickle.Pickler):
+    """Pickles one group. Classes in `home` are written out; other cell classes are referred to by key."""
+
+    def __init__(self, context: Context, home: set[int], views: set[int]) -> None:
+        self.file = Unframed()
+        self.arrays: list[Any] = []
+        self.buffers: list[memoryview] = []
+        self.leaves: dict[str, Leaf] = {}
+        self.classes: dict[str, type] = {}  # those referred to by key
+        self.postponed: list[Call] | None = None  # for very deep values: states to set afterwards
+        self._context = context
+        self._home = home
+        self._views = views
+        self._own_globals: dict[int, dict[str, Any]] = {}
+        self._reducers: dict[type, Callable[[Any, Any], Any]] = {}
+        super().__init__(self.file, PROTOCOL, buffer_callback=functools.partial(_divert, self.buffers))
+
+    def add(self, name: str | None, value: object) -> None:
+        self.file.begin_pickle()
+        self.dump((name, value))
+
+    def reducer_override(self, thing: Any) -> Any:
+        kind = type(thing)
+        if id(thing) in self._context.anchors:
+            return restore.anchor, (self._context.anchors[id(thing)],)
+        if (reducer := self._reducers.get(kind)) is None:
+            reducer = self._reducers[kind] = _choose(kind)
+        try:
+            return reducer(self, thing)
+        except (RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            return self.lose(thing, _reason(error))
+
+    def lose(self, thing: object, reason: str) -> Reduced:
+        leaf = self._context.leaf(thing, reason)
+        self.leaves[leaf.token] = leaf
+        return restore.lost, (leaf.token, leaf.kind, leaf.reason)
+
+    def _singleton(self, thing: object) -> Reduced | None:
+        where = self._context.singletons.of_type(type(thing)).get(id(thing))
+        return (restore.attribute, where) if where else None
+
+    def _as_usual(self, thing: object) -> Any:
+        return NotImplemented
+
+    def _handle(self, thing: object) -> Reduced:
+        return self._singleton(thing) or self.lose(thing, "it stands for something outside this process's memory")
+
+    def _placeholder(self, thing: Placeholder) -> Reduced:
+        if thing._coldboot_recipe is None:
+            raise thing._coldboot_error()
+        function, arguments = thing._coldboot_recipe
+        if function is restore.lost:
+            self.leaves[arguments[0]] = Leaf(thing, *arguments)
+        return function, arguments
+
+    def _plain(self, thing: Any) -> Any:
+        if singleton := self._singleton(thing):
+            return singleton
+        registered = copyreg.dispatch_table.get(type(thing))
+        reduced: Any = registered(thing) if registered else thing.__reduce_ex__(PROTOCOL)
+        if isinstance(reduced, str):
+            return self._named(thing, reduced)
+        if self.postponed is not None and len(reduced) > 2 and not hasattr(type(thing), "__setstate__"):
+            self.postponed.append(Call(restore.fill, thing, (reduced[2], object, [], [], {})))
+            return (*reduced[:2], None, *reduced[3:])
+        return reduced
+
+    def _careful(self, thing: Any) -> Any:
+        postponed, self.postponed = self.postponed, None
+        try:
+            reduced = self._plain(thing)
+        finally:
+            self.postponed = postponed
+        if reduced is NotImplemented or reduced[0] is restore.attribute:
+            return reduced
+        reduced = instances.with_care(thing, reduced)
+        if postponed is not None and reduced[-1] is restore.fill and not hasattr(type(thing), "__setstate__"):
+            postponed.append(Call(restore.fill, thing, reduced[2]))
+            return reduced[:2]
+        return reduced
+
+    def _named(self, thing: Any, name: str) -> Any:
+        """An object that asks to be found by its name, which works unless a cell made it."""
+        if getattr(thing, "__module__", None) != "__main__":
+            pickle.dumps(thing, PROTOCOL)
+            return NotImplemented
+        kind = type(thing)
+        if kind.__module__ != "typing":
+            return restore.instance, (kind, object, (), False, {}), vars(thing)
+        definition = [getattr(thing, each) for each in ("__supertype__", "__value__") if hasattr(thing, each)]
+        return restore.typing_form, (kind, name, *definition)
+
+    def _module(self, thing: types.ModuleType) -> Any:
+        if thing.__name__ == "__main__":
+            return restore.anchor, ("<main>",)
+        if sys.modules.get(thing.__name__) is thing:
+            return restore.module, (thing.__name__,)
+        return cloudpickle.Pickler.dispatch_table[types.ModuleType](thing)
+
+    def _code(self, thing: types.CodeType) -> Reduced:
+        return restore.code, source.dump_code(thing)
+
+    def _cell(self, thing: types.CellType) -> Reduced:
+        try:
+            return restore.cell, (), (thing.cell_contents,), None, None, restore.fill_cell
+        except ValueError:  # its variable is not assigned yet
+            return restore.cell, ()
+
+    def _function(self, thing: types.FunctionType) -> Any:
+        if kinds.is_importable(thing):
+            return NotImplemented
+        home: str | dict[str, Any] | None = None
+        captured = {}
+        if not kinds.is_cell_globals(thing.__globals__):
+            home = kinds.module_of_globals(thing.__globals__)
+            if home is None:
+                home, captured = self._own_globals.setdefault(id(thing.__globals__), {}), captured_globals(thing)
+        attributes = {name: getattr(thing, name) for name in _FUNCTION_ATTRIBUTES if hasattr(thing, name)}
+        arguments = thing.__code__, home, thing.__closure__
+        return restore.function, arguments, (attributes, captured), None, None, restore.fill_function
+
+    def _cached_function(self, thing: Any) -> Any:
+        if kinds.is_importable(thing):
+            return NotImplemented
+        settings = thing.cache_parameters()
+        attributes = {name: value for name, value in vars(thing).items() if name != "cache_parameters"}
+        return restore.cached, (thing.__wrapped__, settings["maxsize"], settings["typed"]), attributes
+
+    def _class(self, thing: type) -> Any:
+        if kinds.is_native(thing) and not kinds.found_by_name(thing):
+            for name, value in vars(types).items():
+                if value is thing:
+                    return restore.attribute, ("types", name)
+            pickle.dumps(thing, PROTOCOL)
+        if kinds.is_importable(thing):
+            return NotImplemented
+        key = self._context.class_keys.get(id(thing))
+        if key is not None and id(thing) not in self._home:
+            self.classes[key] = thing
+            return restore.class_of, (key,)
+        attributes = class_attributes(thing)
+        seed = {name: attributes.pop(name) for name in _SEEDED if name in attributes}
+        seed["__qualname__"] = thing.__qualname__
+        # Methods go first: an instance kept in a class attribute may need them as it loads.
+        names = sorted(attributes, key=lambda name: not hasattr(type(attributes[name]), "__get__"))
+        steps = [Call(restore.set_class_attribute, thing, name, attributes[name]) for name in names]
+        steps += [Call(abc.ABCMeta.register, thing, each) for each in virtual_subclasses(thing)]
+        return (
+            restore.empty_class,
+            (key, type(thing), thing.__name__, thing.__bases__, seed),
+            steps,
+            None,
+            None,
+            restore.done,
+        )
+
+    def _member(self, thing: Enum) -> Any:
+        kind = type(thing)
+        if id(kind) in self._home or id(kind) not in self._context.class_keys:
+            return instances.reduce_member(thing)
+        return (getattr, (kind, thing._name_)) if thing._name_ in kind.__members__ else (kind, (thing._value_,))
+
+    def _array(self, thing: Any) -> Any:
+        dtype, writeable = thing.dtype, bool(thing.flags.writeable)
+        if not arrays.is_raw(dtype) and dtype.kind != "O":
+            return NotImplemented
+        owner = arrays.owner_of(thing)
+        is_view = id(thing) in self._views or (thing.size > 1 and 0 in thing.strides)  # or a broadcast
+        if is_view and owner is not thing and thing.size and arrays.is_dense(owner):
+            offset = arrays.start_of(thing) - arrays.start_of(owner)
+            return restore.view, (owner, offset, dtype, thing.shape, thing.strides, writeable)
+        strides = None if thing.flags.c_contiguous or not arrays.is_dense(thing) else thing.strides
+        if dtype.kind == "O":
+            items = (arrays.in_memory_order(thing) if strides else thing).ravel().tolist()
+            arguments = dtype, thing.shape, strides, None, True
+            return restore.array, arguments, (items, writeable), None, None, restore.fill_objects
+        if thing.nbytes < _IN_BAND_BYTES:
+            return restore.array, (dtype, thing.shape, strides, b"".join(arrays.pieces(thing)), writeable)
+        self.arrays.append(thing)
+        return restore.array, (dtype, thing.shape, strides, len(self.arrays) - 1, writeable)
+
+    def _frame(self, thing: Any) -> Reduced:
+        reduced: Reduced = thing.__reduce_ex__(PROTOCOL)
+        is_default = instances.definer(type(thing), "__reduce__") is object
+        return (*reduced[:3], None, None, restore.fill_frame) if is_default else reduced
+
+
+class AnchoringPickler(Pickler):
+    """For a group that reaches a list or dict of the host's: those never come to `reducer_override`."""
+
+    def persistent_id(self, thing: object) -> str | None:
+        return self._context.anchors.get(id(thing))
+
+
+def _divert(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    data = buffer.raw()
+    if len(data) >= _IN_BAND_BYTES:
+        buffers.append(data)
+    return len(data) < _IN_BAND_BYTES
+
+
+def _reason(error: Exception) -> str:
+    text = " ".join(str(error).split())[:200]
+    return "it has no pickled form" if text.startswith("cannot pickle") else f"{type(error).__name__}: {text}"
+
+
+def _weak_reference(thing: weakref.ref[Any]) -> Reduced:
+    target = thing()
+    return (restore.dead_reference, ()) if target is None else (type(thing), (target,))
+
+
+def _cached_property(thing: functools.cached_property[Any]) -> Reduced:
+    return type(thing), (thing.func,), {name: value for name, value in vars(thing).items() if name != "lock"}
+
+
+def _weak_mapping(thing: Any) -> Reduced:
+    return type(thing), (), None, None, iter(list(thing.items()))
+
+
+_METHODS: dict[type, Callable[[Pickler, Any], Any]] = {
+    Call: lambda pickler, call: call.reduced,
+    Placeholder: Pickler._placeholder,
+    types.CodeType: Pickler._code,
+    types.CellType: Pickler._cell,
+    types.FunctionType: Pickler._function,
+    functools._lru_cache_wrapper: Pickler._cached_function,
+    pickle.PickleBuffer: Pickler._as_usual,
+}
+_FUNCTIONS: dict[type, Callable[[Any], Any]] = {
+    **{
+        kind: cloudpickle.Pickler.dispatch_table[kind]
+        for kind in (classmethod, staticmethod, property, types.MethodType, types.GetSetDescriptorType, typing.TypeVar)
+    },
+    **dict.fromkeys((weakref.ref, weakref.WeakMethod), _weak_reference),
+    **dict.fromkeys((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _weak_mapping),
+    **dict.fromkeys(
+        _DICT_VIEWS, lambda view: (restore.call_method, (*gc.get_referents(view), _DICT_VIEWS[type(view)]))
+    ),
+    types.MappingProxyType: lambda proxy: (types.MappingProxyType, tuple(gc.get_referents(proxy))),
+    weakref.WeakSet: lambda members: (weakref.WeakSet, (list(members),)),
+    struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
+    functools.cached_property: _cached_property,
+}
+
+
+def _choose(kind: type) -> Callable[[Pickler, Any], Any]:
+    if kind in _METHODS:
+        return _METHODS[kind]
+    if kind in _FUNCTIONS:
+        return lambda pickler, thing: _FUNCTIONS[kind](thing)
+    if issubclass(kind, type):
+        return Pickler._class
+    if issubclass(kind, types.ModuleType):
+        return Pickler._module
+    if kinds.is_handle_type(kind):
+        return Pickler._handle
+    if kind in kinds.loaded("numpy", "ndarray"):
+        return Pickler._array
+    if issubclass(kind, kinds.loaded("pandas", "DataFrame", "Series")):
+        return Pickler._frame
+    if issubclass(kind, Enum) and not kinds.is_importable(kind):
+        return Pickler._member
+    if kind.__module__ in ("datetime", "decimal", "uuid") and kinds.is_value_type(kind):
+        return Pickler._as_usual  # they come by the million
+    return Pickler._careful if instances.needs_care(kind) else Pickler._plain

@@ -1,0 +1,220 @@
+"""Every coldboot name that a stored pickle can mention.
+
+These names and their arguments are part of the on-disk format: add new ones, and never change or remove one.
+"""
+
+import abc
+import functools
+import importlib
+import operator
+import sys
+import types
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from coldboot.runtime import source
+from coldboot.runtime.values import arrays, kinds
+
+
+class Loader(Protocol):
+    """The load that is in progress."""
+
+    globals: dict[str, Any]
+    classes: dict[str, type]  # those that this unit defines
+    columns: dict[int, object]
+
+    def anchor(self, name: str) -> object: ...
+    def class_of(self, key: str) -> type: ...
+    def leaf(self, token: str, kind: str, reason: str) -> object: ...
+    def submodules(self, package: str) -> list[str]: ...
+    def read_array(self, index: int, target: memoryview) -> None: ...
+
+
+LOADER: ContextVar[Loader] = ContextVar("loader")
+
+
+def anchor(name: str) -> object:
+    """An object of the host's, found again by name."""
+    return LOADER.get().anchor(name)
+
+
+def lost(token: str, kind: str, reason: str) -> object:
+    """An object with no stored form: itself if this process still has it, else a placeholder."""
+    return LOADER.get().leaf(token, kind, reason)
+
+
+def module(name: str) -> types.ModuleType:
+    imported = importlib.import_module(name)
+    for submodule in LOADER.get().submodules(name) if hasattr(imported, "__path__") else ():
+        with suppress(ImportError):  # one that is gone must not cost the package
+            importlib.import_module(submodule)
+    return imported
+
+
+def attribute(module_name: str, name: str) -> object:
+    return getattr(importlib.import_module(module_name), name)
+
+
+def code(python: str, marshalled: bytes, statement: tuple[str, int, str, str, int, int, int] | None) -> types.CodeType:
+    return source.load_code(python, marshalled, statement)
+
+
+def function(compiled: types.CodeType, home: str | dict[str, Any] | None, closure: Any) -> types.FunctionType:
+    """A function whose globals are the cells' (None), a module's (its name), or its own."""
+    if isinstance(home, str):
+        home = vars(importlib.import_module(home))
+    return types.FunctionType(compiled, LOADER.get().globals if home is None else home, None, None, closure)
+
+
+def fill_function(target: types.FunctionType, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    attributes, captured = state
+    target.__globals__.update(captured)
+    for name, value in attributes.items():
+        if name != "__type_params__" or sys.version_info >= (3, 12):
+            setattr(target, name, value)
+
+
+def cell() -> types.CellType:
+    return types.CellType()
+
+
+def fill_cell(target: types.CellType, state: tuple[object]) -> None:
+    (target.cell_contents,) = state
+
+
+def cached(wrapped: Any, maxsize: int | None, typed: bool) -> object:
+    return functools.lru_cache(maxsize, typed)(wrapped)
+
+
+def dead_reference() -> weakref.ref[Any]:
+    return weakref.ref(set())
+
+
+def class_of(key: str) -> type:
+    """A class that another unit defines."""
+    return LOADER.get().class_of(key)
+
+
+def empty_class(key: str | None, metaclass: type, name: str, bases: tuple[type, ...], seed: dict[str, Any]) -> type:
+    """A class with no attributes yet. Its metaclass and `__init_subclass__` did their work once, and do not run."""
+    defined = LOADER.get().classes
+    if key in defined:  # a cycle through its bases can ask for it twice
+        return defined[key]
+    with _subclass_hooks_muted(bases):
+        native = next(kind for kind in metaclass.__mro__ if kinds.is_native(kind) and issubclass(kind, type))
+        made: type = native.__new__(metaclass, name, bases, dict(seed))
+        native.__init__(made, name, bases, dict(seed))
+    if isinstance(made, abc.ABCMeta):
+        abc._abc_init(made)  # type: ignore[attr-defined]
+    if key is not None:
+        defined[key] = made
+    return made
+
+
+@contextmanager
+def _subclass_hooks_muted(bases: tuple[type, ...]) -> Iterator[None]:
+    ancestors = {kind for base in bases for kind in base.__mro__ if not kinds.is_native(kind)}
+    hooks = {kind: hook for kind in ancestors if (hook := vars(kind).get("__init_subclass__"))}
+    try:
+        for kind in hooks:
+            type.__setattr__(kind, "__init_subclass__", classmethod(lambda cls: None))
+        yield
+    finally:
+        for kind, hook in hooks.items():
+            type.__setattr__(kind, "__init_subclass__", hook)
+
+
+def set_class_attribute(target: type, name: str, value: object) -> None:
+    type.__setattr__(target, name, value)
+
+
+def done(target: object, state: object) -> None:
+    """A state setter for a state whose items did their work as they were loaded."""
+
+
+def instance(kind: type, base: Any, arguments: tuple[Any, ...], initialise: bool, early: dict[str, Any]) -> object:
+    """An instance made by its library base class, so that its own `__new__` and `__init__` do not run."""
+    made = base.__new__(kind, *arguments)
+    if initialise and base.__init__ is not object.__init__:
+        base.__init__(made, *arguments)
+    for name, value in early.items():
+        object.__setattr__(made, name, value)
+    return made
+
+
+def fill(target: Any, contents: tuple[Any, Any, list[Any], list[Any], dict[str, Any]]) -> None:
+    """Give an instance its state and items without passing through its own attribute or item hooks."""
+    state, base, items, pairs, forced = contents
+    for item in items:
+        base.append(target, item)
+    for key, value in pairs:
+        base.__setitem__(target, key, value)
+    if state is not None and hasattr(type(target), "__setstate__"):
+        target.__setstate__(state)
+    elif state is not None:
+        attributes, slots = state if isinstance(state, tuple) else (state, None)
+        if attributes:
+            object.__getattribute__(target, "__dict__").update(attributes)
+        forced = {**(slots or {}), **forced}
+    for name, value in forced.items():
+        object.__setattr__(target, name, value)
+
+
+def array(dtype: Any, shape: tuple[int, ...], strides: Any, content: int | bytes | None, writeable: bool) -> object:
+    """An array that owns its memory. `content` is its bytes, or their index in the manifest."""
+    made = importlib.import_module("numpy").ndarray(shape, dtype, strides=strides)
+    if isinstance(content, bytes):
+        arrays.raw_bytes(made)[:] = content
+    elif content is not None:
+        LOADER.get().read_array(content, arrays.raw_bytes(made))
+    made.flags.writeable = writeable
+    return made
+
+
+def fill_objects(target: Any, state: tuple[list[Any], bool]) -> None:
+    items, writeable = state
+    arrays.in_memory_order(target).reshape(-1)[:] = sys.modules["numpy"].fromiter(items, object, len(items))
+    target.flags.writeable = writeable
+
+
+def view(owner: Any, offset: int, dtype: Any, shape: tuple[int, ...], strides: Any, writeable: bool) -> object:
+    numpy = importlib.import_module("numpy")
+    reopen = writeable and isinstance(owner, numpy.ndarray) and not owner.flags.writeable
+    if reopen:  # the owner was made read-only after this view was taken
+        owner.flags.writeable = True
+    flat: Any = owner if isinstance(owner, bytearray) else arrays.in_memory_order(owner).reshape(-1)
+    if dtype.hasobject:
+        made = numpy.lib.stride_tricks.as_strided(flat[offset // dtype.itemsize :], shape, strides)
+    else:
+        made = numpy.ndarray(shape, dtype, flat if flat is owner else flat.view("u1"), offset, strides)
+    if not writeable:
+        made.flags.writeable = False
+    if reopen:
+        owner.flags.writeable = False
+    return made
+
+
+def fill_frame(target: Any, state: object) -> None:
+    """Two pandas objects must not come back on one array: they would not know to copy it before a write."""
+    target.__setstate__(state)
+    seen = LOADER.get().columns
+    columns = arrays.columns_of(target)
+    columns += [each for column in columns for each in arrays.ndarrays_in(column)]
+    if any(id(each) in seen for each in columns):
+        object.__setattr__(target, "_mgr", target._mgr.copy(deep=True))
+    seen.update({id(each): each for each in columns})
+
+
+def call_method(target: object, name: str) -> object:
+    return operator.methodcaller(name)(target)
+
+
+def typing_form(kind: Any, *arguments: object) -> object:
+    """A NewType, ParamSpec or type alias. It takes its module from its caller, which has to look like a cell."""
+    return eval("kind(*arguments)", {"__name__": "__main__", "kind": kind, "arguments": arguments})
+
+
+STATE_SETTERS = (fill_function, fill_cell, set_class_attribute, fill, fill_objects, fill_frame)

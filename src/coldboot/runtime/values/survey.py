@@ -1,0 +1,404 @@
+"""Finding which variables share objects, and which of them something outside can reach.
+
+One walk over the garbage collector's view of the values answers both. An object with a single reference cannot be
+shared, so only the others are remembered. For those, a reference count higher than the references that the walk
+found means that a module, a thread or the host holds the object too.
+"""
+
+import functools
+import gc
+import os
+import sys
+import types
+import typing
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from coldboot.runtime.reach import globals_read
+from coldboot.runtime.values import arrays, kinds
+from coldboot.runtime.values.placeholder import Placeholder
+
+CLASS_PREFIX = "<class "
+_NOT_FOLLOWED = (
+    *(types.ModuleType, types.FrameType, types.TracebackType, Placeholder, typing.TypeVar, typing.ForwardRef),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType),
+)
+
+
+def is_class_key(name: str) -> bool:
+    return name.startswith(CLASS_PREFIX)
+
+
+@dataclass
+class Group:
+    """Names that have to be stored together, largest first. A cell's class has a key of its own among them."""
+
+    values: dict[str, object] = field(default_factory=dict)
+    views: set[int] = field(default_factory=set)  # arrays to store as views of their owner
+    code: list[types.CodeType] = field(default_factory=list)  # of the cell functions in it
+    anchors: set[str] = field(default_factory=set)
+    held: bool = False  # something outside the variables can change it
+    borrows: bool = False  # it shares memory with another group in a way that storing does not keep
+
+
+@dataclass(slots=True)
+class _Shared:
+    thing: object
+    root: str
+    references: int
+    watched: bool
+
+
+def _count_of_sole_child() -> int:
+    parent: list[object] = [[]]
+    for thing in gc.get_referents(parent):
+        return sys.getrefcount(thing)
+    raise AssertionError
+
+
+_SOLE = _count_of_sole_child()
+
+
+class Survey:
+    def __init__(self, anchors: Mapping[int, str], class_keys: Mapping[int, str]) -> None:
+        self.class_keys = dict(class_keys)
+        self.classes_elsewhere: set[str] = set()  # known classes that were reached but are not among the roots
+        self._anchors = anchors
+        self._singletons = kinds.Singletons()
+        self._ignored: set[type] = set(kinds.SCALARS)
+        self._visitors: dict[type, Callable[[Any], None]] = {}
+        self._shared: dict[int, _Shared] = {}
+        self._leader: dict[str, str] = {}
+        self._roots: dict[str, object] = {}
+        self._found: dict[str, Group] = defaultdict(Group)
+        self._weight: dict[str, int] = defaultdict(int)
+        self._uses: dict[str, set[str]] = defaultdict(set)
+        self._arrays: dict[int, dict[int, str]] = defaultdict(dict)  # by owner: each array on it, and its root
+        self._other_viewers: dict[int, dict[str, bool]] = defaultdict(dict)  # by owner: root, and if it copies on write
+        self._pending: list[str] = []
+        self._root = ""
+        self._watching = True
+        self._is_sole = False  # whether the object being visited has one reference only
+        self._parents: list[object] = []  # whose referents make up the next layer
+        self._children: list[object] = []
+        self._unwatched: list[object] = []
+
+    def groups(
+        self, roots: dict[str, object], together: Iterable[list[str]] = (), holders: Iterable[object] = ()
+    ) -> list[Group]:
+        """Partition the roots. `holders` are the caller's own containers, whose references are no outsider's."""
+        self._roots = dict(roots)
+        self._pending = list(roots)
+        try:
+            for name in self._pending:  # grows as new classes are met
+                self._walk(name)
+        finally:
+            self._visitors.clear()  # they make a cycle, which would keep every value referenced until the next gc
+        for names in together:
+            for name in names:
+                self._unite(names[0], name)
+        self._unite_identical_roots()
+        self._unite_classes()
+        self._note_held([roots, *holders])
+        self._note_memory()
+        return self._collect()
+
+    def _walk(self, name: str) -> None:
+        self._root, self._watching = name, True
+        if is_class_key(name):
+            self._open_class(self._roots[name])
+        else:
+            self._children.append(self._roots[name])
+        self._drain()
+        self._watching = False
+        while self._unwatched:
+            self._children, self._unwatched = self._unwatched, []
+            self._drain()
+
+    def _drain(self) -> None:
+        ignored, count = self._ignored, sys.getrefcount
+        while self._parents or self._children:
+            layer = [each for each in gc.get_referents(*self._parents) if type(each) not in ignored]
+            layer += [each for each in self._children if type(each) not in ignored]
+            self._weight[self._root] += len(layer) + len(self._parents)
+            self._children = []
+            self._parents = parents = []
+            for thing in layer:
+                kind = type(thing)
+                if (kind is dict or kind is list or kind is tuple) and count(thing) == _SOLE:
+                    parents.append(thing)
+                elif id(thing) in self._anchors:
+                    self._found[self._root].anchors.add(self._anchors[id(thing)])
+                else:
+                    self._is_sole = count(thing) == _SOLE
+                    (self._visitors.get(kind) or self._choose(kind))(thing)
+
+    def _choose(self, kind: type) -> Callable[[Any], None]:
+        visitor: Callable[[Any], None]
+        if issubclass(kind, _NOT_FOLLOWED) or kinds.is_value_type(kind):
+            self._ignored.add(kind)
+            visitor = self._skip
+        elif issubclass(kind, type):
+            visitor = self._class
+        elif issubclass(kind, Enum):
+            visitor = self._member
+        elif issubclass(kind, kinds.loaded("numpy", "ndarray")):
+            visitor = self._array
+        elif issubclass(kind, kinds.loaded("pandas", "DataFrame", "Series")):
+            visitor = self._frame
+        elif issubclass(kind, weakref.ref):
+            visitor = self._weak_reference
+        elif kind.__module__ == "typing" or kind in (types.GenericAlias, types.UnionType):
+            visitor = self._annotation
+        else:
+            special: dict[type, Callable[[Any], None]] = {
+                tuple: self._tuple,
+                frozenset: self._tuple,
+                types.FunctionType: self._function,
+                types.BuiltinFunctionType: self._builtin,
+                functools._lru_cache_wrapper: self._cached_function,
+            }
+            visitor = special.get(kind, self._object)
+        self._visitors[kind] = visitor
+        return visitor
+
+    def _is_new(self, thing: object, *, references: int = 1, watched: bool = True) -> bool:
+        """Count a reference to a mutable object, and say whether its contents are still to be walked."""
+        if self._is_sole and not weakref.getweakrefcount(thing):
+            return True
+        if seen := self._shared.get(id(thing)):
+            seen.references += references
+            self._unite(seen.root, self._root)
+            return False
+        self._shared[id(thing)] = _Shared(thing, self._root, references, watched and self._watching)
+        return True
+
+    def _skip(self, thing: object) -> None:
+        pass
+
+    def _object(self, thing: object) -> None:
+        if not self._is_sole and id(thing) in self._singletons.of_type(type(thing)):
+            return
+        if self._is_new(thing, watched=type(thing) is not object):
+            self._parents.append(thing)
+
+    def _tuple(self, thing: tuple[object, ...]) -> None:
+        if not self._is_constant(thing, depth=4):
+            self._object(thing)
+
+    def _is_constant(self, thing: Any, depth: int) -> bool:
+        return depth > 0 and all(
+            type(item) in self._ignored
+            or (type(item) in (tuple, frozenset) and self._is_constant(item, depth - 1))
+            or (isinstance(item, type) and kinds.is_importable(item))
+            for item in thing
+        )
+
+    def _builtin(self, thing: types.BuiltinFunctionType) -> None:
+        if not isinstance(thing.__self__, types.ModuleType | type | None) and self._is_new(thing):
+            owner = thing.__self__
+            if id(owner) in self._singletons.of_type(type(owner)):
+                self._shared.pop(id(thing), None)  # such as random.random, which is the library's too
+            else:
+                self._parents.append(thing)
+
+    def _function(self, thing: Any) -> None:
+        if kinds.is_importable(thing) or not self._is_new(thing):
+            return
+        home = thing.__globals__
+        hidden = (id(home), id(thing.__builtins__), id(thing.__annotations__))
+        self._children += [each for each in gc.get_referents(thing) if id(each) not in hidden]
+        self._unwatched += thing.__annotations__.values()
+        if kinds.is_cell_globals(home):
+            self._found[self._root].code.append(thing.__code__)
+        elif kinds.module_of_globals(home) is None:
+            self._unwatched += captured_globals(thing).values()
+
+    def _cached_function(self, thing: Any) -> None:
+        if not kinds.is_importable(thing) and self._is_new(thing):
+            self._unwatched += vars(thing).values()
+
+    def _annotation(self, thing: object) -> None:
+        self._unwatched += [getattr(thing, name, None) for name in ("__origin__", "__supertype__")]
+        self._unwatched += [*getattr(thing, "__args__", ()), *getattr(thing, "__metadata__", ())]
+
+    def _weak_reference(self, thing: weakref.ref[Any]) -> None:
+        target = weakref.ref.__call__(thing)
+        if seen := self._shared.get(id(target)):
+            self._unite(seen.root, self._root)
+        else:
+            self._unwatched.append(target)
+
+    def _class(self, thing: type) -> None:
+        key = self.class_keys.get(id(thing))
+        if key is None:
+            if kinds.is_importable(thing):
+                return
+            key = self.class_keys[id(thing)] = (
+                f"{CLASS_PREFIX}{ascii(thing.__name__)[1:-1][:60]} {os.urandom(6).hex()}>"
+            )
+            self._roots[key] = thing
+            self._pending.append(key)
+        elif key not in self._roots:
+            self.classes_elsewhere.add(key)
+        self._uses[self._root].add(key)
+
+    def _open_class(self, thing: Any) -> None:
+        self._unwatched += [type(thing), *thing.__bases__, *virtual_subclasses(thing)]
+        for name, value in class_attributes(thing).items():
+            is_data = not name.startswith("__") and not hasattr(type(value), "__get__")
+            (self._children if is_data else self._unwatched).append(value)
+
+    def _member(self, thing: Enum) -> None:
+        self._class(type(thing))
+        if self._roots[self._root] is type(thing) and self._is_new(thing, watched=False):
+            self._parents.append(thing)
+
+    def _array(self, thing: Any) -> None:
+        owner = arrays.owner_of(thing)
+        if type(thing) is sys.modules["numpy"].ndarray and (arrays.is_raw(thing.dtype) or thing.dtype == object):
+            self._arrays[id(owner)][id(thing)] = self._root
+            self._weight[self._root] += thing.nbytes >> 8
+            self._array_chain(thing)
+        elif self._is_new(thing):
+            self._parents.append(thing)
+            self._view_from_inside(thing, copies_on_write=False)
+
+    def _array_chain(self, array: Any) -> None:
+        ndarray = sys.modules["numpy"].ndarray
+        while self._is_new(array):
+            if not isinstance(array.base, ndarray):
+                self._children.append(array.base)
+                if array.dtype.hasobject and array.base is None:
+                    self._children += array.ravel("K").tolist()
+                return
+            array, self._is_sole = array.base, False
+
+    def _frame(self, thing: Any) -> None:
+        if not self._is_new(thing):
+            return
+        self._class(type(thing))
+        self._unwatched += [thing.attrs, *(getattr(thing, name, None) for name in thing._metadata)]
+        for column in arrays.columns_of(thing):
+            for array in arrays.ndarrays_in(column):
+                self._weight[self._root] += array.nbytes >> 8
+                self._view_from_inside(array, copies_on_write=arrays.pandas_copies_on_write())
+
+    def _view_from_inside(self, array: Any, *, copies_on_write: bool) -> None:
+        """Note an array that is stored as a copy of its own, even if its memory is shared now."""
+        owner = arrays.owner_of(array)
+        viewers = self._other_viewers[id(owner)]
+        viewers[self._root] = viewers.get(self._root, True) and copies_on_write
+        if array.dtype.kind == "O":
+            items = [each for each in array.ravel("K").tolist() if type(each) not in self._ignored]
+            mutable = any(not kinds.is_value_type(kind) for kind in set(map(type, items)))
+            self._is_sole = False
+            if mutable and self._is_new(owner, references=0, watched=False):
+                self._children += owner.ravel("K").tolist()
+
+    def _leader_of(self, name: str) -> str:
+        while (leader := self._leader.get(name, name)) != name:
+            self._leader[name] = name = self._leader.get(leader, leader)
+        return name
+
+    def _unite(self, first: str, second: str) -> None:
+        if first != second:
+            self._leader[self._leader_of(second)] = self._leader_of(first)
+
+    def _unite_identical_roots(self) -> None:
+        """Two names for one class, table or long string stay one object, although it is not walked."""
+        first_name: dict[int, str] = {}
+        for name, value in self._roots.items():
+            sized = type(value) in (str, bytes, tuple, frozenset)
+            if (
+                len(value) > (0 if isinstance(value, tuple | frozenset) else 64)  # type: ignore[arg-type]
+                if sized
+                else id(value) in self.class_keys or hasattr(type(value), "shape")
+            ):
+                self._unite(first_name.setdefault(id(value), name), name)
+
+    def _unite_classes(self) -> None:
+        """A group that defines a class takes in every class that it uses, so that units form no cycle."""
+        while True:
+            defining = {self._leader_of(name) for name in self._roots if is_class_key(name)}
+            links = [
+                (name, key)
+                for name, keys in self._uses.items()
+                if self._leader_of(name) in defining
+                for key in keys - self.classes_elsewhere
+                if self._leader_of(key) != self._leader_of(name)
+            ]
+            if not links:
+                return
+            for name, key in links:
+                self._unite(name, key)
+
+    def _note_held(self, holders: list[object]) -> None:
+        # The walk counted one reference to each root, which stands for the one in self._roots.
+        for identity in map(id, gc.get_referents(*holders)):
+            if seen := self._shared.get(identity):
+                seen.references += 1
+        self._parents = []
+        for seen in self._shared.values():
+            if seen.watched and sys.getrefcount(seen.thing) - 2 > seen.references:
+                self._found[seen.root].held = True
+
+    def _note_memory(self) -> None:
+        for owner, on_it in self._arrays.items():
+            if len(on_it) > 1 or (owner not in on_it and self._is_a_root_bytearray(owner)):
+                for identity, root in on_it.items():
+                    self._found[root].views.add(identity)
+        for owner, viewers in self._other_viewers.items():
+            writers = {*self._arrays.get(owner, {}).values(), *(root for root in viewers if not viewers[root])}
+            if len({self._leader_of(root) for root in writers | viewers.keys()}) > 1:
+                for root in writers:
+                    self._found[root].borrows = True
+
+    def _is_a_root_bytearray(self, identity: int) -> bool:
+        return identity in self._shared and isinstance(self._shared[identity].thing, bytearray)
+
+    def _collect(self) -> list[Group]:
+        groups: dict[str, Group] = defaultdict(Group)
+        for name in sorted(self._roots, key=self._storing_order):
+            group, found = groups[self._leader_of(name)], self._found[name]
+            group.values[name] = self._roots[name]
+            group.views |= found.views
+            group.code += found.code
+            group.anchors |= found.anchors
+            group.held |= found.held
+            group.borrows |= found.borrows
+        self._shared.clear()
+        return list(groups.values())
+
+    def _storing_order(self, name: str) -> tuple[int, int, str]:
+        value: Any = self._roots[name]
+        return (0, len(value.__mro__), name) if is_class_key(name) else (1, -self._weight[name], name)
+
+
+def class_attributes(kind: type) -> dict[str, Any]:
+    """What a class defines, less what Python makes or caches for it."""
+    made_by_python = (types.GetSetDescriptorType, types.MemberDescriptorType)
+    return {
+        name: value
+        for name, value in vars(kind).items()
+        if name not in ("_abc_impl", "__slotnames__")
+        and not (isinstance(value, made_by_python) and value.__objclass__ is kind)
+        and not (name == "__annotations__" and value == {})
+    }
+
+
+def virtual_subclasses(kind: type) -> list[type]:
+    if "_abc_impl" not in vars(kind):
+        return []
+    registered = (reference() for reference in sys.modules["abc"]._get_dump(kind)[0])
+    return sorted((each for each in registered if each is not None), key=lambda each: each.__qualname__)
+
+
+def captured_globals(function: types.FunctionType) -> dict[str, object]:
+    """The globals that a function needs when neither the cells nor a module can supply them."""
+    names = {name for code in kinds.nested_code(function.__code__) for name in globals_read(code)}
+    return {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}

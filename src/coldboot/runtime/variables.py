@@ -1,0 +1,236 @@
+"""`ws.vars`: the variables, seen from the host."""
+
+import builtins
+import threading
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+from coldboot.errors import BadInput, NotFound
+from coldboot.runtime.ambient import Ambient
+from coldboot.runtime.globals import RESERVED, make_main
+from coldboot.runtime.heap import Heap
+from coldboot.runtime.namespace import is_variable_name
+from coldboot.runtime.records import VARIABLES, TransactionHost, written_by
+from coldboot.runtime.values.placeholder import refuse_if_placeholder
+from coldboot.store.branches import point_after
+from coldboot.store.model import Record
+from coldboot.store.session import Session
+from coldboot.store.transaction import Mode, Transaction
+
+_LONGEST_LINEAGE = 30
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A description made at commit time. `size` is in bytes, before compression."""
+
+    name: str
+    type: str
+    summary: str
+    size: int
+    seq: int  # the entry that wrote it
+    lost: str | None
+    shape: list[int] | None = None
+    columns: list[str] | None = None
+    dtypes: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """An earlier entry that a value comes from, by way of the variable `name`."""
+
+    name: str
+    seq: int
+    actor: str
+    summary: str
+    depth: int
+
+
+@dataclass(frozen=True)
+class Provenance:
+    name: str
+    seq: int
+    kind: str
+    at: datetime
+    actor: str
+    run: str | None
+    branch: str
+    code: str | None
+    inputs: dict[str, int]  # the variables that its cell read, each with the entry that wrote what it read
+    lineage: list[Source]  # those inputs, and theirs in turn
+    put_back_by: int | None  # the undo, restore or merge that made this value current again
+
+
+def variable_of(record: Record) -> Variable:
+    return Variable(name=record.key, seq=written_by(record), lost=record.value["lost"], **record.value["about"])
+
+
+class Variables(MutableMapping[str, Any]):
+    """Reading gives a copy, and assigning commits. Nothing else loads a value."""
+
+    def __init__(self, session: Session, provided: Callable[[], dict[str, object]]) -> None:
+        self._session = session
+        self._provided = provided
+        self._lock = threading.RLock()
+        self._is_loading = False
+
+    def __iter__(self) -> Iterator[str]:
+        with self._session.view() as transaction:
+            return iter(transaction.keys(VARIABLES))
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+    def __contains__(self, name: object) -> bool:
+        with self._session.view() as transaction:
+            return is_variable_name(name) and transaction.get(VARIABLES, str(name)) is not None
+
+    def __repr__(self) -> str:
+        return f"<variables: {', '.join(self)}>"
+
+    def __getitem__(self, name: str) -> Any:
+        with self._lock, self._session.view() as transaction:
+            self._record(transaction, name)
+            self._forget_globals()
+            return self._copy(transaction, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not is_variable_name(name) or name in RESERVED or name in self._provided():
+            raise BadInput(f"{name!r} cannot be a variable's name.", hint="Use a Python name that is not provided.")
+        with self._lock, self._writing("assign", f"assigned {name}", name) as transaction:
+            with self._using(transaction) as (heap, host):
+                changes = heap.save({name: value}, set())
+            for reason in changes["lost"].values():
+                raise BadInput(
+                    f"{name!r} was not assigned, since it would not be whole ({reason}).",
+                    hint="Use ws.provide for a live object.",
+                )
+            host.write(changes, Mode.BLIND)
+
+    def __delitem__(self, name: str) -> None:
+        with self._writing("delete", f"deleted {name}", name) as transaction:
+            self._record(transaction, name)
+            transaction.delete(VARIABLES, name)
+
+    def as_of(self, seq: int, name: str) -> Any:
+        """A copy of a variable as it was after an entry, on that entry's branch."""
+        with self._lock, self._session.view() as transaction:
+            past = Transaction(transaction.store, transaction.author)
+            with past, transaction.store.backend.reading() as reader:
+                past.point = point_after(reader, seq)
+            self._record(past, name)
+            return self._copy(past, name)
+
+    def clear(self) -> None:
+        for name in self:
+            del self[name]
+
+    def describe(self, name: str) -> Variable:
+        with self._session.view() as transaction:
+            return variable_of(self._record(transaction, name))
+
+    def descriptions(self) -> list[Variable]:
+        with self._session.view() as transaction:
+            return [variable_of(self._record(transaction, name)) for name in transaction.keys(VARIABLES)]
+
+    def why(self, name: str) -> Provenance:
+        """Which entry wrote a variable, who ran it, when, and from which inputs."""
+        store = self._session.store
+        record = store.get(self._session.branch, VARIABLES, name) if is_variable_name(name) else None
+        if record is None:
+            raise self._not_found(name)
+        entry = store.entry(written_by(record))
+        lineage: list[Source] = []
+        self._trace(entry.seq, 1, lineage)
+        return Provenance(
+            name=name,
+            seq=entry.seq,
+            kind=entry.kind,
+            at=entry.at,
+            actor=entry.actor,
+            run=entry.run,
+            branch=entry.branch,
+            code=store.contents(entry.seq, "code").get("code"),
+            inputs=store.facts(entry.seq).get("inputs", {}),
+            lineage=lineage,
+            put_back_by=record.seq if record.seq != record.origin else None,
+        )
+
+    def _trace(self, seq: int, depth: int, lineage: list[Source]) -> None:
+        for name, source in self._session.store.facts(seq).get("inputs", {}).items():
+            if len(lineage) < _LONGEST_LINEAGE:
+                is_new = all(each.seq != source for each in lineage)
+                entry = self._session.store.entry(source)
+                lineage.append(Source(name, source, entry.actor, entry.summary, depth))
+                if is_new:
+                    self._trace(source, depth + 1, lineage)
+
+    def _record(self, transaction: Transaction, name: str) -> Record:
+        record = transaction.get(VARIABLES, name) if is_variable_name(name) else None
+        if record is None:
+            raise self._not_found(name)
+        return record
+
+    def _not_found(self, name: object) -> NotFound:
+        close = get_close_matches(str(name), list(self), n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "`coldboot vars` lists the variables."
+        return NotFound(f"There is no variable {name!r} on branch {self._session.branch}.", hint=hint)
+
+    @contextmanager
+    def _writing(self, kind: str, summary: str, name: str) -> Iterator[Transaction]:
+        if cell := self._session.cell():
+            yield cell.transaction
+            return
+        with self._session.begin() as transaction:
+            yield transaction
+            transaction.commit(kind, summary, changed=[name])
+
+    # Copies live in a namespace of their own, so a function read from here sees copies of the globals too.
+
+    @cached_property
+    def _heap(self) -> Heap:
+        return Heap(vars(make_main(self._find_global)))
+
+    @contextmanager
+    def _using(self, transaction: Transaction) -> Iterator[tuple[Heap, TransactionHost]]:
+        heap, host = self._heap, TransactionHost(transaction)
+        heap.anchors = {"<globals>": heap.globals, **self._provided()}
+        heap.begin(host)
+        ambient = Ambient(str(self._session.project), host.ambient(), only=["sys.path"])
+        self._is_loading = True
+        try:
+            yield heap, host
+        finally:
+            self._is_loading = False
+            ambient.leave()
+            heap.keep_only_classes()
+
+    def _copy(self, transaction: Transaction, name: str) -> object:
+        with self._using(transaction) as (heap, _):
+            if heap.is_warm(name):  # a class that was handed out before, and may have been changed since
+                heap.touch(name)
+                heap.roll_back()
+            return refuse_if_placeholder(name, heap.value_of(name))
+
+    def _find_global(self, name: str) -> object:
+        with self._lock:
+            if name in self._provided():
+                return self._provided()[name]
+            try:
+                if self._is_loading:
+                    return self._heap.value_of(name)
+                with self._session.view() as transaction:
+                    value = self._copy(transaction, name)
+            except KeyError:
+                value = vars(builtins)[name]
+            self._heap.globals[name] = value
+            return value
+
+    def _forget_globals(self) -> None:
+        for name in self._heap.globals.keys() - RESERVED:
+            del self._heap.globals[name]

@@ -1,0 +1,73 @@
+"""Import: build a new store beside the old one, check all of it, and only then put it in place."""
+
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from coldboot.errors import BadInput, Damaged, Refused
+from coldboot.store import opening
+from coldboot.store.archive import Archive, Contents
+from coldboot.store.sqlite import folder
+from coldboot.store.sqlite.backend import SQLiteBackend
+from coldboot.store.store import Store
+from coldboot.store.verify import Progress, verify
+
+
+def import_archive(
+    project: Path,
+    path: Path,
+    *,
+    needing_trust: Collection[str],
+    replace: bool,
+    reconcile: Callable[[Store | None, Store], None],
+    progress: Progress | None = None,
+) -> Contents:
+    """`reconcile(old, new)` carries over what must outlive the old store. Spaces in `needing_trust` are refused."""
+    state = opening.state_of(project)
+    with ExitStack() as stack:
+        try:
+            archive = Archive(path, stack.enter_context(path.open("rb")))
+        except OSError as error:
+            raise BadInput(f"{path} cannot be read: {error.strerror}.", hint="Check the path.") from None
+        draft = stack.enter_context(folder.draft_beside(state))
+        folder.create(draft, journal=archive.contents.journal, notice=_notice(archive.contents))
+        new = stack.enter_context(closing(Store(SQLiteBackend(draft))))
+        archive.load_into(new.backend, progress)
+        for problem in verify(new.backend, progress).problems:
+            raise archive.refuse(f"does not verify: {problem.removesuffix('.')}")
+        if archive.spaces.intersection(needing_trust):
+            raise Refused(
+                f"{path} holds stored values. They are pickles, and can run any code when a cell uses them. "
+                "Nothing was changed.",
+                hint="If you trust whoever made it, pass --trust.",
+            )
+        with folder.no_writers(state):
+            _reconcile(project, new, replace, reconcile)
+            new.close()
+            folder.install(draft, state)
+    return archive.contents
+
+
+def _reconcile(project: Path, new: Store, replace: bool, reconcile: Callable[[Store | None, Store], None]) -> None:
+    if not opening.has_store(project):
+        return reconcile(None, new)
+    try:
+        with closing(opening.open_store(project, create=False)) as old:
+            if old.head() and not replace:
+                raise Refused(
+                    f"{project} already has a workspace, with {old.head()} entries. Nothing was changed.",
+                    hint="Import into another folder, or pass --replace: that discards all of it but its effects.",
+                )
+            return reconcile(old, new)
+    except Damaged:
+        if not replace:
+            raise
+    return reconcile(None, new)
+
+
+def _notice(contents: Contents) -> str:
+    return (
+        f"This store was imported from an export made at {contents.exported}, with {contents.entries} entries. "
+        "Effects made since then in the original, or in another copy, may not be on record here, and their keys "
+        "would run again."
+    )

@@ -1,0 +1,103 @@
+"""`ws.kv`: small JSON values by key, with compare-and-set."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from coldboot import data
+from coldboot.errors import BadInput, Conflict
+from coldboot.store import chain
+from coldboot.store.model import Record, Space, check_key
+from coldboot.store.session import Session
+from coldboot.store.transaction import Mode, Transaction
+
+KV = Space("kv")
+MAX_VALUE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Item:
+    key: str
+    value: Any
+    version: int
+
+
+def _item(record: Record) -> Item:
+    return Item(record.key, data.decode(record.value), record.seq)
+
+
+class KeyValues:
+    """Keys are state: they belong to a branch, can be undone, and inside a cell commit or roll back with it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def get(self, key: str) -> Item | None:
+        with self._session.view() as transaction:
+            record = transaction.get(KV, check_key("key", key))
+        return _item(record) if record else None
+
+    def list(self, prefix: str = "") -> list[Item]:
+        """The items whose keys start with `prefix`, in order of key."""
+        if prefix != "":
+            check_key("prefix", prefix)
+        with self._session.view() as transaction:
+            return [_item(record) for key in transaction.keys(KV, prefix) if (record := transaction.get(KV, key))]
+
+    def put(self, key: str, value: Any, *, if_version: int | None = None) -> int:
+        """Store a value and return its version.
+
+        Raises:
+            Conflict: the key's version is not `if_version`. 0 means that the key must not exist.
+        """
+        check_key("key", key)
+        try:
+            stored = data.encode(value)
+        except data.NoStoredForm as problem:
+            raise BadInput(
+                f"The value for {key!r} cannot be stored: {problem}.",
+                hint="Use JSON data here, and ws.vars for the rest.",
+            ) from None
+        if len(chain.to_json(stored)) > MAX_VALUE_BYTES:
+            raise BadInput(f"The value for {key!r} is over {MAX_VALUE_BYTES >> 20} MiB.", hint="Keep it in ws.vars.")
+        if cell := self._session.cell():
+            self._compare(cell.transaction, key, if_version)
+            cell.transaction.put(KV, key, stored)
+            return cell.transaction.snapshot + 1
+        with self._session.begin() as transaction:
+            self._compare(transaction, key, if_version)
+            transaction.put(KV, key, stored, mode=Mode.BLIND)
+            return transaction.commit("kv.put", f"put {key}")
+
+    def delete(self, key: str, *, if_version: int | None = None) -> bool:
+        """Remove a key, and say whether it was there."""
+        check_key("key", key)
+        cell = self._session.cell()
+        with self._session.view() if cell else self._session.begin() as transaction:
+            self._compare(transaction, key, if_version)
+            if (transaction.get if cell else transaction.peek)(KV, key) is None:
+                return False
+            transaction.delete(KV, key, mode=Mode.BLIND)
+            if not cell:
+                transaction.commit("kv.delete", f"deleted {key}")
+            return True
+
+    def _compare(self, transaction: Transaction, key: str, expected: int | None) -> None:
+        if expected is None:
+            return
+        if type(expected) is not int or expected < 0:
+            raise BadInput(f"if_version is {expected!r}.", hint="Give the version that get or put returned, or 0.")
+        record = transaction.get(KV, key)
+        if (record.seq if record else 0) == expected:
+            return
+        if record is None:
+            found = "does not exist"
+        elif record.seq > transaction.snapshot:
+            found = "was just written by this cell"
+        else:
+            found = f"is at version {record.seq}, written by {self._session.store.entry(record.seq).actor}"
+        wanted = f"version {expected}" if expected else "a new key"
+        raise Conflict(
+            f"{key!r} {found}, but {wanted} was expected. Nothing was written.",
+            hint="Get it again, and put with the version that you read.",
+            names=[key],
+        )

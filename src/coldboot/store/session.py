@@ -1,0 +1,81 @@
+"""Where a workspace's reads and writes go: into the cell that is running, or else into a transaction of their own."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from coldboot.errors import closed_workspace, refused_in_cell
+from coldboot.store.model import Author
+from coldboot.store.runs import Runs
+from coldboot.store.store import Store
+from coldboot.store.transaction import Transaction
+
+CELL_VARIABLE = "COLDBOOT_CELL"  # in a worker and its children: the project whose cell they are running
+
+
+@dataclass
+class OpenCell:
+    session: "Session"
+    transaction: Transaction
+    effects: list[dict[str, Any]] = field(default_factory=list)  # what it did in the world, which no rollback undoes
+    is_over: bool = False
+
+
+_cells: ContextVar[tuple[OpenCell, ...]] = ContextVar("cells", default=())
+
+
+@contextmanager
+def inside(cell: OpenCell) -> Iterator[None]:
+    token = _cells.set((*_cells.get(), cell))
+    try:
+        yield
+    finally:
+        _cells.reset(token)
+
+
+def refuse_in_any_cell(project: Path, action: str) -> None:
+    """For what only people may do. Opening the workspace a second time is no way around it."""
+    projects = [str(cell.session.project) for cell in _cells.get() if not cell.is_over]
+    if str(project) in (*projects, os.environ.get(CELL_VARIABLE)):
+        raise refused_in_cell(action)
+
+
+class Session:
+    def __init__(self, project: Path, store: Store, runs: Runs, branch: str) -> None:
+        self.project = project
+        self.store = store
+        self.runs = runs
+        self.branch = branch
+        self.is_closed = False
+
+    def on(self, branch: str) -> "Session":
+        return Session(self.project, self.store, self.runs, branch)
+
+    def author(self) -> Author:
+        if self.is_closed:  # the store may still be open for a fork
+            raise closed_workspace()
+        return self.runs.author(self.branch)
+
+    def begin(self) -> Transaction:
+        return Transaction(self.store, self.author())
+
+    def cell(self) -> OpenCell | None:
+        """The cell of this workspace on whose behalf the caller is running."""
+        return next((cell for cell in _cells.get() if cell.session is self and not cell.is_over), None)
+
+    def refuse_in_cell(self, action: str) -> None:
+        if self.cell():
+            raise refused_in_cell(action)
+
+    @contextmanager
+    def view(self) -> Iterator[Transaction]:
+        """For reading state."""
+        if cell := self.cell():
+            yield cell.transaction
+        else:
+            with Transaction(self.store, Author(self.runs.actor, self.branch)) as transaction:
+                yield transaction

@@ -1,0 +1,147 @@
+"""The connections to one database file: any number of readers and one writer.
+
+None of them crosses a fork. A child that inherits one also inherits SQLite's belief that it holds the file's
+locks, and can then lose commits even on a connection of its own.
+"""
+
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from coldboot.errors import Refused, StoreError, closed_workspace
+from coldboot.store.sqlite.failures import damaged_database
+from coldboot.store.sqlite.files import write_lock
+
+DATABASE = "journal.db"
+_FORK_WAIT_SECONDS = 5
+
+_every: "weakref.WeakSet[Connections]" = weakref.WeakSet()
+_inherited: set[tuple[int, int]] = set()  # files that were in use when this process was forked
+
+
+class Connections:
+    def __init__(self, state: Path) -> None:
+        self._state = state
+        self._path = state / DATABASE
+        identity = self._identity()
+        if identity is None:
+            raise damaged_database(state, "it is missing")
+        self._file = identity
+        # A WAL reader has to create two files. Where it cannot, and no log exists, the database is complete.
+        self.frozen = not os.access(state, os.W_OK) and not (state / f"{DATABASE}-wal").exists()
+        self._closed = False
+        self._readers: list[sqlite3.Connection] = []
+        self._writer: sqlite3.Connection | None = None
+        self._writer_lock = threading.Lock()
+        self._in_use = 0
+        self._gate = threading.Condition()
+        _every.add(self)
+
+    def _identity(self) -> tuple[int, int] | None:
+        try:
+            status = os.stat(self._path)
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
+
+    def check(self) -> None:
+        if self._closed:
+            raise closed_workspace()
+        if self._identity() != self._file:
+            raise StoreError(
+                f"The store in {self._state} was removed or replaced after it was opened. Nothing was written.",
+                hint="Open the workspace again.",
+            )
+        if self._file in _inherited:
+            raise Refused(
+                "This process was forked while its parent was using the store, which SQLite cannot survive.",
+                hint="Start it with multiprocessing's 'spawn' method.",
+            )
+
+    def _connect(self, options: str) -> sqlite3.Connection:
+        uri = f"{self._path.as_uri()}?{options}"
+        return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, timeout=30)
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._gate:
+            self.check()
+            self._in_use += 1
+        try:
+            yield
+        finally:
+            with self._gate:
+                self._in_use -= 1
+                self._gate.notify_all()
+
+    @contextmanager
+    def reader(self) -> Iterator[sqlite3.Connection]:
+        with self._using():
+            try:
+                connection = self._readers.pop()
+            except IndexError:
+                connection = self._connect("immutable=1" if self.frozen else "mode=ro")
+            try:
+                connection.execute("BEGIN")
+                yield connection
+            finally:
+                connection.rollback()
+                self._readers.append(connection)
+
+    @contextmanager
+    def writer(self) -> Iterator[sqlite3.Connection]:
+        with self._using(), self._writer_lock, write_lock(self._state):
+            self.check()  # again, now that nobody can replace the store
+            if self._writer is None:
+                writer = self._connect("mode=rw")
+                writer.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")
+                self._writer = writer
+            try:
+                yield self._writer
+            finally:
+                self._writer.rollback()
+
+    def _disconnect(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+        if self._writer is not None:
+            # The last connection to close checkpoints. If that fails, the log still holds every commit.
+            with suppress(OSError, StoreError, sqlite3.Error), write_lock(self._state):
+                self._writer.close()
+            self._writer = None
+
+    def close(self) -> None:
+        with self._gate:
+            self._closed = True
+            if self._file not in _inherited and self._gate.wait_for(lambda: not self._in_use, _FORK_WAIT_SECONDS):
+                self._disconnect()
+
+
+_forking: list[Connections] = []
+
+
+def _before_fork() -> None:
+    for each in sorted(_every, key=id):
+        each._gate.acquire()
+        _forking.append(each)
+        if each._file not in _inherited and each._gate.wait_for(lambda: not each._in_use, _FORK_WAIT_SECONDS):  # noqa: B023
+            each._disconnect()
+
+
+def _after_fork(*, in_child: bool) -> None:
+    while _forking:
+        each = _forking.pop()
+        if in_child and each._in_use:
+            _inherited.add(each._file)
+        each._gate.release()
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(in_child=False),
+    after_in_child=lambda: _after_fork(in_child=True),
+)

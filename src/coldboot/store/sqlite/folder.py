@@ -1,0 +1,128 @@
+"""Making, replacing and removing a `state/` folder. After a kill at any instant it is the old one or the new."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from coldboot.errors import StoreError
+from coldboot.store.chain import NO_HASH
+from coldboot.store.model import FORMAT
+from coldboot.store.sqlite.connections import DATABASE
+from coldboot.store.sqlite.failures import translated
+from coldboot.store.sqlite.files import is_locked, locked, sync_folder, write_lock
+from coldboot.store.sqlite.schema import APPLICATION_ID, SCHEMA
+
+NOTICE = "notice"
+
+
+def exists(state: Path) -> bool:
+    """Whether a store was made here, even one that has since lost its database."""
+    with translated(state):
+        if not state.exists() and state.with_suffix(".ready").exists():  # an import was killed between two renames
+            with locked(state.parent), suppress(FileNotFoundError):
+                state.with_suffix(".ready").rename(state)
+        return any((state / name).exists() for name in (DATABASE, f"{DATABASE}-wal", "packs"))
+
+
+def create(state: Path, *, journal: str | None = None, notice: str | None = None) -> None:
+    """Make an empty store unless there is one. It appears whole or not at all."""
+    with translated(state):
+        state.parent.mkdir(parents=True, exist_ok=True)
+        state.mkdir(mode=0o700, exist_ok=True)
+        with write_lock(state):
+            if exists(state):
+                return
+            (state / ".gitignore").write_text("*\n")
+            if notice:
+                (state / NOTICE).write_text(notice, encoding="utf-8")
+            for leftover in state.glob("draft.db*"):
+                leftover.unlink()
+            _write_empty_database(state / "draft.db", journal or os.urandom(16).hex())
+            (state / "draft.db").rename(state / DATABASE)
+            for folder in (state, state.parent, state.parent.parent):
+                sync_folder(folder)
+
+
+def _write_empty_database(path: Path, journal: str) -> None:
+    with closing(sqlite3.connect(path, isolation_level=None)) as draft:
+        draft.executescript(
+            f"PRAGMA fullfsync = ON; BEGIN; {SCHEMA}"
+            f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
+        )
+        draft.execute("INSERT INTO journal VALUES (?, 0, ?)", (journal, NO_HASH))
+        draft.commit()
+        if draft.execute("PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
+            raise StoreError(
+                f"The file system that holds {path.parent} does not support SQLite's WAL mode.",
+                hint="Keep the project on a local disk, not a network share.",
+            )
+
+
+@contextmanager
+def draft_beside(state: Path) -> Iterator[Path]:
+    """A folder in which to build a store. It is removed afterwards, unless it has been installed."""
+    draft = state.with_suffix(f".draft-{os.urandom(4).hex()}")
+    with translated(state):
+        is_first = not state.parent.exists()
+        state.parent.mkdir(parents=True, exist_ok=True)
+        draft.mkdir(mode=0o700)
+    try:
+        with locked(draft):
+            yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_first:
+            with suppress(OSError):
+                state.parent.rmdir()
+
+
+@contextmanager
+def no_writers(state: Path) -> Iterator[None]:
+    with translated(state):
+        if state.is_dir():
+            with write_lock(state):
+                yield
+        else:
+            yield
+
+
+def install(draft: Path, state: Path) -> None:
+    """Put a finished store in the place of the current one. Hold `no_writers` around this."""
+    with locked(state.parent):
+        ready = state.with_suffix(".ready")
+        shutil.rmtree(ready, ignore_errors=True)
+        draft.rename(ready)
+        _discard(state)
+        ready.rename(state)
+        sync_folder(state.parent)
+    remove_leftovers(state)
+
+
+def destroy(state: Path) -> None:
+    with no_writers(state):
+        shutil.rmtree(state.with_suffix(".ready"), ignore_errors=True)
+        _discard(state)
+        remove_leftovers(state)
+        with suppress(OSError):  # it stays if people keep their own files in it
+            state.parent.rmdir()
+
+
+def _discard(state: Path) -> None:
+    if state.exists():
+        state.rename(state.with_suffix(f".old-{os.urandom(4).hex()}"))
+        sync_folder(state.parent)
+
+
+def leftovers(state: Path) -> list[Path]:
+    """What a killed import or destroy left beside the store."""
+    ready = [state.with_suffix(".ready")] if state.exists() else []
+    found = [*state.parent.glob(f"{state.name}.old-*"), *state.parent.glob(f"{state.name}.draft-*"), *ready]
+    return [path for path in found if path.is_dir() and not is_locked(path)]
+
+
+def remove_leftovers(state: Path) -> None:
+    for path in leftovers(state):
+        shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,146 @@
+"""Erase and gc. Both empty parts, keep their digests, and say so in an entry, so the chain still verifies."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+from coldboot.errors import BadInput
+from coldboot.store import chain, reading
+from coldboot.store.backend import Query, Reader
+from coldboot.store.model import BRANCHES, EVERY_BRANCH, MAIN, Author, Part
+from coldboot.store.rewind import GC, RESTORE, UNDO
+from coldboot.store.session import Session
+from coldboot.store.store import Store
+from coldboot.store.transaction import Transaction, unneeded_blobs
+
+ERASE = "erase"
+KEEP_DAYS = 30.0
+QUOTED = "quoted"  # a part made from other entries, which its entry lists in the fact `quotes`
+_QUOTING_KINDS = ("boot", "handoff")
+
+_Place = tuple[int, int]  # an entry, and a part's position in it
+
+
+@dataclass(frozen=True)
+class Erased:
+    seq: int | None  # None if there was nothing left to erase
+    entries: list[int]  # the entry, other versions of an effect that it wrote, and those that quoted it
+    names: list[str]  # the variables and keys whose values it held
+    shared_with: list[int]  # entries that hold some of the same bytes, which therefore stay
+    read_by: list[int]  # cells that read a variable which it wrote, and so may hold a copy in another form
+
+
+@dataclass(frozen=True)
+class Collected:
+    seq: int | None  # None in a dry run, or if there was nothing to collect
+    keep_days: float
+    restorable_from: int  # every point from this entry on can still be restored
+    values: int
+    bytes: int
+    dry_run: bool
+
+
+def _parts(reader: Reader, seq: int) -> list[Part]:
+    return [chain.decode_part(row, seq) for row in reader.parts(seq)]
+
+
+def erase(store: Store, author: Author, seq: int) -> Erased:
+    """Remove an entry's content from every file of the store. Its header, keys and statuses stay."""
+    with Transaction(store, author) as transaction:
+        for kind in _QUOTING_KINDS:
+            transaction.unless(Query(kind=kind))
+        with store.backend.reading() as reader:
+            reading.row_of(reader, seq)
+            parts = _parts(reader, seq)
+            entries = {seq}
+            names = []
+            for write, value in pairwise(parts):
+                if write.name == chain.WRITE and value.name == chain.VALUE:
+                    names.append(write.content["key"])
+                    if write.content["history"]:  # an effect's later versions repeat its arguments
+                        versions = reader.history_of(EVERY_BRANCH, write.content["space"], write.content["key"])
+                        entries.update(version.seq for version in versions)
+            doomed = dict(_erasable(reader, entries)) | dict(_quotations(reader, entries))
+        transaction.erase(doomed)
+        done = transaction.commit(ERASE, f"erased entry {seq}", target=seq) if doomed else None
+    store.backend.scrub()
+    addresses = {address for part in doomed.values() for address in part.blobs}
+    with store.backend.reading() as reader:
+        lists = reader.blob_lists() if addresses else ()
+        shared = {other for other, listed in lists if not addresses.isdisjoint(chain.addresses_in(listed))}
+        cells = reader.entries(Query(after=seq, kind="cell")) if names else []
+        read_by = [row.seq for row in cells if seq in reading.facts(reader, row.seq)["inputs"].values()]
+    return Erased(done, sorted({each for each, _ in doomed}), names, sorted(shared), read_by)
+
+
+def _erasable(reader: Reader, entries: set[int]) -> Iterator[tuple[_Place, Part]]:
+    for seq in sorted(entries):
+        for position, part in enumerate(_parts(reader, seq)):
+            if part.name not in chain.NEVER_ERASED and part is not chain.ERASED:
+                yield (seq, position), part
+
+
+def _quotations(reader: Reader, entries: set[int]) -> Iterator[tuple[_Place, Part]]:
+    quoted = set(entries)
+    rows = [row for kind in _QUOTING_KINDS for row in reader.entries(Query(after=min(entries), kind=kind))]
+    for row in sorted(rows):
+        if quoted.intersection(reading.facts(reader, row.seq)["quotes"]):
+            quoted.add(row.seq)
+            yield from (found for found in _erasable(reader, {row.seq}) if found[1].name == QUOTED)
+
+
+def gc(session: Session, keep_days: float, *, dry_run: bool) -> Collected:
+    """Remove the values that no branch has had in the last `keep_days`. Code, output and history all stay."""
+    if isinstance(keep_days, bool) or not isinstance(keep_days, int | float) or not 0 <= keep_days <= 100_000:
+        raise BadInput(f"The retention is {keep_days!r} days.", hint="Give a number from 0 to 100,000.")
+    store = session.store
+    with session.view() if dry_run else session.begin() as transaction:
+        for kind in (UNDO, RESTORE, "merge", "fork"):  # each can bring an old value back into use
+            transaction.unless(Query(kind=kind))
+        with store.backend.reading() as reader:
+            cutoff = _last_before(reader, datetime.now(UTC) - timedelta(days=keep_days), transaction.snapshot)
+            in_use = set(_values_in_use(reader, cutoff, transaction.snapshot))
+            doomed, size, kept_blobs, freed_blobs = [], 0, set[str](), set[str]()
+            for seq in range(1, transaction.snapshot + 1):
+                parts = _parts(reader, seq)
+                for position, part in enumerate(parts):
+                    is_state = part.name == chain.VALUE and not parts[position - 1].content["history"]
+                    if is_state and seq <= cutoff and (seq, position) not in in_use:
+                        doomed.append((seq, position))
+                        size += len(chain.to_json(part.content))
+                        freed_blobs.update(part.blobs)
+                    else:
+                        kept_blobs.update(part.blobs)
+            size += sum(map(reader.stored_bytes, (freed_blobs - kept_blobs) | set(unneeded_blobs(reader))))
+        transaction.erase(doomed)
+        summary = f"removed {len(doomed)} values that were not in use after entry {cutoff}"
+        seq = transaction.commit(GC, summary, cutoff=cutoff) if doomed and not dry_run else 0
+    if not dry_run:
+        store.backend.scrub()
+    return Collected(seq or None, keep_days, cutoff, len(doomed), size, dry_run)
+
+
+def _last_before(reader: Reader, moment: datetime, head: int) -> int:
+    """Found from the oldest entry on, so that a clock which once stepped back makes gc keep more, not less."""
+    last = 0
+    while rows := reader.entries(Query(after=last, before=head + 1, limit=500)):
+        for row in rows:
+            if datetime.fromisoformat(json.loads(row.header)["at"]) > moment:
+                return last
+            last = row.seq
+    return last
+
+
+def _values_in_use(reader: Reader, cutoff: int, head: int) -> Iterator[_Place]:
+    """Those that some branch had at the cutoff, and those that a later entry has pointed back to."""
+    for branch in [MAIN, *(each.key for each in reader.tagged(EVERY_BRANCH, BRANCHES.name, "", None))]:
+        point = reading.point_of(reader, branch, cutoff)
+        for space, key in reading.keys_that_may_differ(reader, (), point):
+            if version := reading.find(reader, point, space, key):
+                yield version.origin, version.origin_part
+    for seq in range(cutoff + 1, head + 1):
+        for part in _parts(reader, seq):
+            if part.name == chain.WRITE and part.content["origin"]:
+                yield part.content["origin"][0], part.content["origin"][1]

@@ -1,0 +1,74 @@
+"""Text as people save it, and text as it is safe to show."""
+
+import codecs
+import io
+import re
+import tokenize
+
+from coldboot.errors import BadInput
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def decode(content: bytes, name: str, *, python: bool = False) -> str:
+    """By its BOM or, for Python, its coding line; else as UTF-8 or Windows-1252. Line ends become `\\n`."""
+    declared = next((encoding for bom, encoding in _BOMS if content.startswith(bom)), None) or _bare_utf16(content)
+    if declared is None and python:
+        declared = _coding_line(content, name)
+    for encoding in [declared] if declared else ["utf-8", "cp1252"]:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            problem = f"line {line} is not valid {declared or 'UTF-8'}"
+            continue
+        if "\0" not in text:
+            return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        problem = "it is not text"
+    raise BadInput(f"{name} cannot be read: {problem}.", hint="Save it as UTF-8 text.")
+
+
+def _bare_utf16(content: bytes) -> str | None:
+    even, odd = (content[start:400:2].count(0) for start in (0, 1))
+    if len(content) % 2 or max(even, odd) * 4 < min(len(content), 400) or min(even, odd) * 8 > max(even, odd):
+        return None
+    return "utf-16-be" if even > odd else "utf-16-le"
+
+
+def _coding_line(content: bytes, name: str) -> str | None:
+    first_lines = b"\n".join(content[:2000].splitlines()[:2]).decode("ascii", errors="replace").encode()
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(first_lines).readline)
+        b"x".decode(encoding, errors="ignore")
+    except (SyntaxError, LookupError) as error:
+        raise BadInput(f"{name} cannot be read: {error}.", hint="Fix its coding line, or save it as UTF-8.") from None
+    return None if encoding == "utf-8" else encoding
+
+
+def inert(text: str) -> str:
+    """With control characters spelled out, so that stored text cannot drive a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, longest: int = 100) -> str:
+    line = " ".join(inert(text[: longest * 20]).split())
+    return line if len(line) <= longest else line[: longest - 3] + "..."
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,327 @@
+"""The facade: it wires the rooms together and holds no logic of its own."""
+
+import getpass
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from coldboot import inside, tokens
+from coldboot.context import boot, handoff
+from coldboot.effects.importing import reconcile
+from coldboot.effects.ledger import ReplayLedger, StoreLedger
+from coldboot.effects.model import Effect
+from coldboot.effects.once import Effects
+from coldboot.errors import BadInput, Refused, refused_in_cell
+from coldboot.runtime import diff, replay
+from coldboot.runtime.cell import Cell
+from coldboot.runtime.records import RUNS_CODE
+from coldboot.runtime.runtime import Runtime, Wiring
+from coldboot.runtime.variables import Variables
+from coldboot.store import archive, branches, importing, opening, rewind, upkeep
+from coldboot.store.journal import Journal
+from coldboot.store.kv import KeyValues
+from coldboot.store.model import MAIN, check_key
+from coldboot.store.runs import Runs
+from coldboot.store.session import CELL_VARIABLE, Session, refuse_in_any_cell
+from coldboot.store.store import Store
+from coldboot.store.verify import Progress
+
+RUNTIMES = ("inline", "worker")
+AnyPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """Entry `seq` undid entry `target`, or restored the state after it."""
+
+    seq: int
+    target: int
+    names: list[str]
+    effects: list[Effect]  # dispatched by the work that was rewound; they stand
+
+
+@dataclass(frozen=True)
+class Merge:
+    seq: int | None  # None if there was nothing to merge
+    names: list[str]  # those taken from the other branch
+    conflicts: list[str]  # those that `prefer` settled
+
+
+class _Connection:
+    """A store, shared by a workspace and its forks until the last of them closes."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._users = 0
+        self._lock = threading.Lock()
+
+    def join(self) -> None:
+        with self._lock:
+            self._users += 1
+
+    def leave(self, runtime: Runtime) -> None:
+        runtime.close()
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self.store.close()
+
+
+def _runtime(session: Session, kind: str, ledger: StoreLedger) -> Runtime:
+    """A runtime whose cells can call these methods of their workspace, and no others."""
+    offers: list[tuple[str, object, tuple[str, ...]]] = [
+        ("ledger", ledger, ("notice", "claim", "finish", "looked_up", "decide", "list")),
+        ("kv", KeyValues(session), ("get", "put", "delete", "list")),
+        ("journal", Journal(session), ("entries", "show", "verify")),
+        ("vars", Variables(session, dict), ("describe", "descriptions", "why")),
+    ]
+    services = {f"{name}.{method}": getattr(room, method) for name, room, methods in offers for method in methods}
+    services["workspace.diff"] = partial(diff.diff, session.store)
+    wiring = Wiring(services, lambda kernel, serve: inside.furnish(kernel, session.branch, serve), ledger.abandon)
+    return Runtime(session, kind, wiring)
+
+
+class Workspace:
+    """One branch of a project's durable state. Get one from `coldboot.open`. Safe to share between threads."""
+
+    def __init__(self, connection: _Connection, session: Session, runtime: str, count: Callable[[str], int]) -> None:
+        self._connection = connection
+        self._session = session
+        self._store = session.store
+        self._kind = runtime
+        self._count = count
+        self._ledger = StoreLedger(session)
+        self._runtime = cells = _runtime(session, runtime, self._ledger)
+        self.vars = Variables(session, lambda: cells.provided)
+        self.kv = KeyValues(session)
+        self.effects = Effects(self._ledger)
+        self.journal = Journal(session)
+        connection.join()
+        # At exit too, so that a run whose process simply ends is not taken for one that died.
+        self._finalizer = weakref.finalize(self, connection.leave, cells)
+        # `coldboot.open().kv` has to keep working, so each part keeps the workspace alive.
+        for part in (self.vars, self.kv, self.effects, self.journal):
+            vars(part)["_workspace"] = self
+
+    @property
+    def path(self) -> Path:
+        return self._session.project
+
+    @property
+    def branch(self) -> str:
+        return self._session.branch
+
+    @property
+    def run(self) -> str | None:
+        return self._session.runs.current
+
+    def __repr__(self) -> str:
+        return f"<coldboot workspace in {self.path}, on {self.branch}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the worker and let go of the store. An open run becomes idle."""
+        self._session.refuse_in_cell("close its own workspace")
+        self._session.is_closed = True
+        self._finalizer()
+
+    # Runtime
+
+    def exec(self, code: str, *, timeout: float | None = None) -> Cell:
+        """Run code as one transaction. An exception in the code is a result, and rolls the cell back.
+
+        Raises:
+            Conflict: another writer changed something that the cell read or wrote. It is never retried.
+        """
+        return self._runtime.exec(code, timeout)
+
+    async def aexec(self, code: str, *, timeout: float | None = None) -> Cell:
+        """`exec` without blocking the event loop. Cancelling it stops the cell and rolls it back."""
+        return await self._runtime.aexec(code, timeout)
+
+    def provide(self, name: str, obj: object, *, doc: str | None = None) -> None:
+        """Let cells use a live object of the host's. It is described at boot, and never stored or rolled back."""
+        self._runtime.provide(name, obj, doc)
+
+    # Versions
+
+    def undo(self) -> Rewind:
+        """Revert this actor's latest change of state that is not yet undone. Repeat it to walk further back.
+
+        Raises:
+            Conflict: someone has changed those names since.
+        """
+        self._session.refuse_in_cell("undo")
+        done = rewind.undo(self._store, self._session.author())
+        return self._rewind(done, self._ledger.dispatched_by(done.target))
+
+    def restore(self, seq: int) -> Rewind:
+        """Set the whole branch to what it was after entry `seq`. This can be undone."""
+        self._session.refuse_in_cell("restore")
+        done = rewind.restore(self._store, self._session.author(), seq)
+        return self._rewind(done, self._ledger.dispatched_since(seq, self.branch))
+
+    def _rewind(self, done: rewind.Rewound, effects: list[Effect]) -> Rewind:
+        return Rewind(done.seq, done.target, diff.shown_names(done.keys), effects)
+
+    def diff(self, a: int | str, b: int | str) -> diff.Diff:
+        """What changed from `a` to `b`: entry numbers, branch names or "run:ID". No value is loaded."""
+        return diff.diff(self._store, a, b)
+
+    def branches(self) -> list[branches.Branch]:
+        return branches.list_branches(self._store)
+
+    def fork(self, name: str, *, at: int | None = None) -> "Workspace":
+        """A workspace on a new branch that starts from this one, or from entry `at`. It shares this one's run."""
+        self._session.refuse_in_cell("fork")
+        branches.fork(self._store, self._session.author(), name, at)
+        other = Workspace(self._connection, self._session.on(name), self._kind, self._count)
+        for provided, thing in self._runtime.provided.items():
+            other._runtime.share(provided, thing, self._runtime.descriptions[provided])
+        return other
+
+    def merge(self, name: str, *, prefer: str | None = None) -> Merge:
+        """Take what changed on branch `name` since the two last met.
+
+        Raises:
+            Conflict: both changed the same `.names`, and `prefer` is neither "ours" nor "theirs".
+        """
+        self._session.refuse_in_cell("merge")
+        done = branches.merge(self._store, self._session.author(), name, prefer)
+        return Merge(done.seq, diff.shown_names(done.keys), done.conflicts)
+
+    def drop(self, name: str) -> None:
+        """Remove a branch. Its entries and effects stay in the journal."""
+        self._session.refuse_in_cell("drop a branch")
+        branches.drop(self._store, self._session.author(), name)
+
+    def replay(
+        self, run: str, *, confirm: bool = False, timeout: float | None = None, progress: Progress | None = None
+    ) -> replay.Replay:
+        """Run a run's cells again on a scratch branch, and report where the outcome differs.
+
+        Effects and provided functions return what was recorded, or raise. A cell's own file and network calls do
+        happen again, which is what `confirm=True` accepts.
+        """
+        self._session.refuse_in_cell("replay a run")
+        if not confirm:
+            raise Refused(
+                "A replay repeats whatever the cells did to files and the network outside effects.",
+                hint="If that is safe, pass confirm=True.",
+            )
+
+        def make_runtime(scratch: Session) -> Runtime:
+            return _runtime(scratch, "worker", ReplayLedger(scratch))
+
+        run = check_key("run id", run).removeprefix("run:")
+        return replay.replay(self._session, run, make_runtime, list(self._runtime.provided), timeout, progress)
+
+    # Runs
+
+    def boot(self, job: str | None = None, *, budget: int | None = None) -> boot.Boot:
+        """Open a run, or render the live one again: identity, constraints, history, then the job."""
+        self._session.refuse_in_cell("boot")
+        return boot.boot(self._session, self._ledger, self._runtime.descriptions, self._count, job, budget)
+
+    def handoff(self, text: str | None = None) -> handoff.Handoff:
+        """Close the run with a note for the next. Without text, it is written from the journal."""
+        self._session.refuse_in_cell("hand off")
+        return handoff.hand_off(self._session, self._ledger, text)
+
+    # Upkeep
+
+    def export(self, file: AnyPath, *, progress: Progress | None = None) -> archive.Contents:
+        """Write the whole workspace, as of one moment, to one file. Others can go on writing."""
+        return archive.export(self._store.backend, _path(file), opening.state_of(self.path), progress)
+
+    def gc(self, *, keep_days: float = upkeep.KEEP_DAYS, dry_run: bool = False) -> upkeep.Collected:
+        """Remove the values that no branch has had in the last `keep_days`. The journal and effects stay."""
+        refuse_in_any_cell(self.path, "run gc")
+        return upkeep.gc(self._session, keep_days, dry_run=dry_run)
+
+    def destroy(self) -> None:
+        """Delete all state and history, effects included. Files that people wrote in .coldboot/ stay."""
+        refuse_in_any_cell(self.path, "destroy its workspace")
+        self.close()
+        opening.destroy_store(self.path)
+
+
+def _path(path: AnyPath) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except (TypeError, ValueError, OSError, RuntimeError) as error:
+        raise BadInput(f"{path!r} cannot be used as a path: {error}.", hint="Give one that exists.") from None
+
+
+def _actor(name: str | None) -> str:
+    if name is None and not (name := os.environ.get("COLDBOOT_ACTOR") or None):
+        with suppress(KeyError, OSError):
+            return getpass.getuser()
+    return "agent" if name is None else name
+
+
+def open(
+    path: AnyPath = ".",
+    *,
+    actor: str | None = None,
+    branch: str | None = None,
+    run: str | None = None,
+    runtime: str = "inline",
+    trust: bool = False,
+    count_tokens: Callable[[str], int] | None = None,
+    create: bool = True,
+) -> Workspace:
+    """Open the workspace of the project in `path`, which is never searched upwards.
+
+    A missing workspace is made, unless `create=False`. Use that wherever effects matter: an empty ledger in the
+    wrong folder would pay again. `trust` concerns values that a sandbox wrote, and neither runtime is a sandbox.
+    """
+    project = _path(path)
+    if runtime not in RUNTIMES:
+        raise BadInput(f"There is no runtime {runtime!r}.", hint=f"Use one of: {', '.join(RUNTIMES)}.")
+    if os.environ.get(CELL_VARIABLE) == str(project):
+        raise refused_in_cell("open its own workspace a second time (coldboot.current() is that workspace)")
+    branch = MAIN if branch is None else check_key("branch name", branch)
+    store = opening.open_store(project, create=create)
+    try:
+        store.point(branch)
+        runs = Runs(store, _actor(actor), os.environ.get("COLDBOOT_RUN") or None if run is None else run)
+        return Workspace(
+            _Connection(store), Session(project, store, runs, branch), runtime, count_tokens or tokens.estimate
+        )
+    except BaseException:
+        store.close()
+        raise
+
+
+def destroy(project: Path) -> None:
+    """`Workspace.destroy` without opening the store, which may be too damaged to open."""
+    refuse_in_any_cell(project, "destroy its workspace")
+    opening.destroy_store(project)
+
+
+def import_(
+    file: AnyPath, path: AnyPath = ".", *, trust: bool = False, replace: bool = False, progress: Progress | None = None
+) -> archive.Contents:
+    """Make an export the workspace of the project in `path`. All of it is checked before anything is changed.
+
+    Stored values are pickles, so they need `trust`. An existing workspace needs `replace`, and its effects are kept.
+    """
+    project = _path(path)
+    refuse_in_any_cell(project, "import a workspace")
+    keep_effects = partial(reconcile, _actor(None))
+    untrusted = () if trust else RUNS_CODE
+    return importing.import_archive(
+        project, _path(file), needing_trust=untrusted, replace=replace, reconcile=keep_effects, progress=progress
+    )
