@@ -33,7 +33,7 @@ CELLS = [
 LOOPS = {
     "Arithmetic at top level": "t = 0\nfor i in range(2_000_000):\n    t += i * 2",
     "Builtins at top level": "t = 0\nfor i in range(1_000_000):\n    t += abs(i) + len('ab') + min(i, 3)",
-    "Builtins in a function": "def f():\n    for i in range(2_000_000):\n        abs(i); len('ab'); isinstance(i, int)\nf()",
+    "Builtins in a function": "def f():\n    for i in range(3_000_000): abs(i); len('a'); isinstance(i, int)\nf()",
     "A stored variable in a function": "def g():\n    return sum(i + small for i in range(3_000_000))\ng()",
 }
 RESTORE = """

@@ -82,7 +82,7 @@ def furnish(kernel: Kernel, branch: str, serve: Serve) -> None:
 
     workspace = kernel.workspace = CellWorkspace(kernel.namespace, branch, call)
     parts = {f"<workspace.{name}>": getattr(workspace, name) for name in ("vars", "effects", "kv", "journal")}
-    kernel.namespace.heap.anchors |= {"<workspace>": workspace, **parts}
+    kernel.namespace.heap.anchor({"<workspace>": workspace, **parts})
 
 
 def current() -> CellWorkspace:

@@ -9,7 +9,7 @@ VALUES = {
     "function": "def v(a, b=[], *, c: list[int] = None): return lambda: a",
     "cached": "import functools\n@functools.lru_cache\ndef v(n): return n",
     "instance": "class K:\n    tags = []\n    def m(self): return super().__repr__()\nv = K(); v.x = [1]",
-    "dataclass": "import dataclasses as d\n@d.dataclass\nclass K:\n    t: list = d.field(default_factory=list)\nv = K()",
+    "dataclass": "import dataclasses as d\n@d.dataclass\nclass K: t: list = d.field(default_factory=list)\nv = K()",
     "enum": "import enum\nclass K(enum.Enum):\n    A = 1\nv = [K.A]",
     "namedtuple": "import collections\nK = collections.namedtuple('K', 'a')\nv = K([1])",
     "pydantic": "import pydantic\nclass K(pydantic.BaseModel):\n    n: list[int] = []\nv = K()",

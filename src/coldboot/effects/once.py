@@ -66,6 +66,8 @@ class Effects:
             ApprovalNeeded: `approval` is set, and no person has approved this key with these arguments.
         """
         call = Call(key, fn, args, kwargs or {})
+        if lookup is not None and not callable(lookup):
+            raise BadInput(f"The lookup of effect {key!r} is not a function.", hint="Pass one that takes the key.")
         ignored = [ignore] if isinstance(ignore, str) else list(ignore)
         request = Request(
             key=key,

@@ -162,29 +162,36 @@ class Ambient:
         }
         self._settings = {name: settings[name] for name in only or settings}
         self._stored = stored
-        self._hosts = self._read()
-        self._entered = dict(self._hosts)
+        self._hosts: dict[str, Any] = {}
+        self._entered: dict[str, Any] = {}
         for name, setting in self._settings.items():
-            if stored.get(name) is not None:
-                setting.apply(stored[name])
-                self._entered[name] = setting.read()
+            if name in stored or not setting.needs_seeding:
+                self._enter(name)
 
-    def _read(self) -> dict[str, Any]:
-        return {name: setting.read() for name, setting in self._settings.items()}
+    def _enter(self, name: str) -> None:
+        setting = self._settings[name]
+        self._hosts[name] = self._entered[name] = setting.read()
+        if self._stored.get(name) is not None:
+            setting.apply(self._stored[name])
+            self._entered[name] = setting.read()
 
-    def leave(self, *, seeded: bool = False) -> dict[str, Any]:
-        """Give the host its own settings back, and return those to store.
+    def watch_random_streams(self) -> None:
+        """Call this before code that may seed one.
 
         A stream that no cell has seeded is left alone: it cannot be told from a fresh one, and to store it would
         hand two processes the same "random" numbers.
         """
+        for name in self._settings.keys() - self._entered.keys():
+            self._enter(name)
+
+    def leave(self) -> dict[str, Any]:
+        """Give the host its own settings back, and return those to store."""
         changes = {}
-        for name, after in self._read().items():
+        for name, entered in self._entered.items():
             setting = self._settings[name]
-            if setting.needs_seeding and not seeded and name not in self._stored:
-                continue
-            if after != self._entered[name]:
-                changes[name] = setting.to_stored(self._stored.get(name), self._entered[name], after)
+            after = setting.read()
+            if after != entered:
+                changes[name] = setting.to_stored(self._stored.get(name), entered, after)
             if after != self._hosts[name]:
                 setting.write(self._hosts[name])
         return changes

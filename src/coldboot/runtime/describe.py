@@ -26,6 +26,8 @@ class _Preview(reprlib.Repr):
         kind = type(x)
         if kind is int and x.bit_length() > 512:
             return f"<{x.bit_length()} bits>"
+        if kind is float or kind is bool or (kind is str and len(x) < 50) or (kind is int and x.bit_length() < 99):
+            return repr(x)
         if kind is bytes:
             return repr(x[:24]) + "..." * (len(x) > 24)
         if kind is dict and x and level > 0:  # reprlib would sort all of its keys

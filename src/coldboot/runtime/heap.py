@@ -7,7 +7,7 @@ commit that failed, an undo and another process's write all need no notice: the 
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,6 +44,7 @@ class Heap:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.globals = namespace
         self.anchors: dict[str, object] = {}
+        self._anchor_names: dict[int, str] = {}
         self.host: Host
         self.touched: dict[str, Unit] = {}
         self._warm: dict[str, Unit] = {}
@@ -55,6 +56,12 @@ class Heap:
     def begin(self, host: Host) -> None:
         self.host = host
         self.touched = {}
+
+    def anchor(self, objects: Mapping[str, object]) -> None:
+        """Have these objects of the host's stored by name, never by value."""
+        if any(self.anchors.get(name, self) is not thing for name, thing in objects.items()):
+            self.anchors |= objects
+            self._anchor_names = {id(thing): name for name, thing in self.anchors.items() if _needs_anchor(thing)}
 
     # Loading
 
@@ -213,14 +220,11 @@ class Heap:
         return {token: leaf for name in names for token, leaf in self._live.get(name, {}).items()}
 
     def _survey(self) -> Survey:
-        return Survey(self._anchor_names(), self._class_keys)
-
-    def _anchor_names(self) -> dict[int, str]:
-        return {id(thing): name for name, thing in self.anchors.items() if _needs_anchor(thing)}
+        return Survey(self._anchor_names, self._class_keys)
 
     def _context(self, class_keys: dict[int, str], names: Iterable[str]) -> Context:
         leaves = {id(leaf.thing): leaf for leaf in self._leaves_of(names).values()}
-        return Context(self._anchor_names(), class_keys, leaves)
+        return Context(self._anchor_names, class_keys, leaves)
 
     def _forget_positions(self) -> list[Unit]:
         """Forget the tokens of touched generators and the like: no stored version matches them any longer."""
@@ -299,7 +303,7 @@ class Heap:
             changed = name in rebound or was is None or was != alone[name].fingerprint
             lost = _loss(value, alone[name].leaves)
             about = describe(value) | {"size": alone[name].size}
-            members[name] = Member(changed=changed, about=about, outline=outline(value), lost=lost)
+            members[name] = Member(changed=changed, about=about, outline=outline(value, packed.hashed), lost=lost)
             if lost and changed:
                 changes["lost"][name] = lost
         if packed.leaves and not any(member["lost"] for member in members.values()):

@@ -63,8 +63,8 @@ class Kernel:
         """Run a cell. If it fails in any way, the loaded values are as they were before."""
         self.stopper, self._loop = stopper, loop
         pid = os.getpid()
-        self.namespace.begin(_ShieldedHost(host, stopper))
         ambient = Ambient(self._project, stored_ambient)
+        self.namespace.begin(_ShieldedHost(host, stopper), ambient.watch_random_streams)
         compiled: list[Compiled] = []
         with stopper.listening():
             try:
@@ -76,11 +76,10 @@ class Kernel:
                     os._exit(1)
                 outcome = Outcome(error=failure.report(error))
             stopper.finish()
-            seeded = self.namespace.reach.seeds
             if outcome["error"]:
                 self._roll_back(hurry=bool(stopper.reason) or outcome["error"]["type"] == "MemoryError")
             self.namespace.end()
-            outcome["ambient"] = ambient.leave(seeded=seeded)
+            outcome["ambient"] = ambient.leave()
         for each in compiled:
             each.forget()
         return outcome

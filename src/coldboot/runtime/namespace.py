@@ -35,7 +35,7 @@ class Namespace:
         self.module = make_main(self._find)
         self.globals: dict[str, Any] = vars(self.module)
         self.heap = Heap(self.globals)
-        self.heap.anchors |= {"<globals>": self.globals, "<main>": self.module}
+        self.heap.anchor({"<globals>": self.globals, "<main>": self.module})
         self.provided: dict[str, object] = {}
         self.extra_builtins: dict[str, object] = {
             name: self._introspector(name) for name in ("globals", "locals", "vars", "dir")
@@ -59,10 +59,11 @@ class Namespace:
 
     def provide(self, provided: dict[str, object]) -> None:
         self.provided = provided
-        self.heap.anchors |= provided
+        self.heap.anchor(provided)
 
-    def begin(self, host: Host) -> None:
+    def begin(self, host: Host, before_seeding: Callable[[], None]) -> None:
         with self._lock:
+            self._before_seeding = before_seeding
             self.heap.begin(host)
             self._pid = os.getpid()
 
@@ -141,6 +142,8 @@ class Namespace:
                 self._considered.add(unit)
                 self.reach.add(unit.reach)
             self._make_deletable(self.reach.deletes)
+            if self.reach.seeds:
+                self._before_seeding()
             if self.reach.exposes:
                 self._expose()
             if self.reach.ships:
@@ -215,7 +218,7 @@ class Namespace:
             return self.names() if name == "dir" else self._whole(frame)
 
         introspect.__name__ = introspect.__qualname__ = name
-        self.heap.anchors[f"<{name}()>"] = introspect
+        self.heap.anchor({f"<{name}()>": introspect})
         return introspect
 
     def _whole(self, caller: FrameType) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
-from xxhash import xxh3_64, xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest
 
 from coldboot.runtime.describe import MAX_COLUMNS, preview
 from coldboot.runtime.values import arrays, kinds
+from coldboot.runtime.values.chunks import CHUNK_BYTES
 
 MAX_ITEMS = 100
 _MAX_CELLS = 1000  # a table this small keeps the text of every cell
@@ -15,11 +16,11 @@ _MAX_BLOCKS = 32
 _MAX_LISTED_ROWS = 2000
 
 
-def outline(value: Any) -> dict[str, Any]:
+def outline(value: Any, hashed: arrays.Prints) -> dict[str, Any]:
     """A container's first `items`, or a table's `columns`: their cells, or a hash of each block of rows."""
     try:
         columns = _columns(value)
-        return _items(value) if columns is None else _table(columns, len(value))
+        return _items(value) if columns is None else _table(columns, len(value), hashed)
     except Exception:
         return {}
 
@@ -52,14 +53,14 @@ def _columns(value: Any) -> list[tuple[str, Any]] | None:
     return [("", value)] if type(value) in kinds.loaded("numpy", "ndarray") and value.ndim else None
 
 
-def _table(columns: list[tuple[str, Any]], rows: int) -> dict[str, Any]:
+def _table(columns: list[tuple[str, Any]], rows: int, hashed: arrays.Prints) -> dict[str, Any]:
     is_flat = all(getattr(column, "ndim", 1) == 1 for _, column in columns)
     if is_flat and rows * len(columns) <= _MAX_CELLS:
         return {"block": 0, "columns": {name[:80]: list(map(preview, _as_list(column))) for name, column in columns}}
     block = 1
     while block * _MAX_BLOCKS < rows:
         block *= 4  # so that adding a few rows seldom moves the blocks
-    return {"block": block, "columns": {name[:80]: _block_hashes(column, block) for name, column in columns}}
+    return {"block": block, "columns": {name[:80]: _block_hashes(column, block, hashed) for name, column in columns}}
 
 
 def _as_list(column: Any) -> list[object]:
@@ -67,23 +68,27 @@ def _as_list(column: Any) -> list[object]:
     return list(getattr(column, method)())
 
 
-def _block_hashes(column: Any, block: int) -> list[str] | None:
+def _block_hashes(column: Any, block: int, hashed: arrays.Prints) -> list[str] | None:
     """None where hashing would cost about as much as the commit itself."""
     starts = range(0, len(column), block)
     if kinds.is_a(column, "polars", "Series") and kinds.loaded("numpy", "ndarray"):
         column = column.hash().to_numpy()
     backing = arrays.ndarrays_in(column) if kinds.loaded("numpy", "ndarray") else []
     if backing and all(arrays.is_raw(each.dtype) for each in backing):
-        return [_hash([each[start : start + block] for each in backing]) for start in starts]
+        return list(map(_hash, zip(*(_array_blocks(each, block, hashed) for each in backing), strict=True)))
     if len(column) <= _MAX_LISTED_ROWS:
         texts = [item if type(item) is str else preview(item) for item in _as_list(column)]
-        return [xxh3_64_hexdigest(ascii(texts[start : start + block]).encode())[:8] for start in starts]
+        return [_hash(texts[start : start + block]) for start in starts]
     return None
 
 
-def _hash(slices: list[Any]) -> str:
-    digest = xxh3_64()
-    for each in slices:
-        for piece in [arrays.raw_bytes(each)] if each.flags.c_contiguous else arrays.pieces(each):
-            digest.update(piece)
-    return digest.hexdigest()[:8]
+def _array_blocks(array: Any, block: int, hashed: arrays.Prints) -> list[list[str]]:
+    chunks, rest = divmod(block * array.itemsize, CHUNK_BYTES)
+    if rest or array.ndim > 1 or not array.flags.c_contiguous:
+        return [hashed.of(array[start : start + block]) for start in range(0, len(array), block)]
+    prints = hashed.of(array)  # the commit has just worked these out
+    return [prints[start : start + chunks] for start in range(0, len(prints), chunks)]
+
+
+def _hash(texts: object) -> str:
+    return xxh3_64_hexdigest(ascii(texts).encode())[:8]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from coldboot.errors import StoreError
 from coldboot.runtime.protocol import Changes, Member, UnitWrite
 from coldboot.runtime.values.chunks import Bytes
 from coldboot.runtime.values.survey import is_class_key
@@ -26,6 +27,7 @@ class TransactionHost:
     """The Host protocol over a transaction."""
 
     def __init__(self, transaction: Transaction) -> None:
+        self.fault: StoreError | None = None  # such as a full disk, which is no fault of the cell
         self._transaction = transaction
         self._seen: dict[str, Record | None] = {}
 
@@ -45,7 +47,11 @@ class TransactionHost:
         return self._transaction.blob(address)
 
     def put(self, data: Bytes) -> str:
-        return self._transaction.add_blob(data)
+        try:
+            return self._transaction.add_blob(data)
+        except StoreError as error:
+            self.fault = error
+            raise
 
     def ambient(self) -> dict[str, Any]:
         records = (self._transaction.peek(AMBIENT, name) for name in self._transaction.keys(AMBIENT))

@@ -131,6 +131,8 @@ class Runtime:
                 stopper.finish()
                 cell.is_over, self._cell, self._recorder = True, None, None
                 self._wiring.cell_ended(cell, outcome.get("process_ended", False))
+            if host.fault:
+                raise host.fault
             if stopper.reason and (outcome["error"] or stopper.reason != stopping.TIMEOUT):
                 outcome["error"] = _stopped(stopper.reason, timeout, outcome)
             parts = {"code": code, "stdout": stdout.text(), "stderr": stderr.text(), "calls": recorder.calls}

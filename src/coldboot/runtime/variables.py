@@ -199,7 +199,7 @@ class Variables(MutableMapping[str, Any]):
     @contextmanager
     def _using(self, transaction: Transaction) -> Iterator[tuple[Heap, TransactionHost]]:
         heap, host = self._heap, TransactionHost(transaction)
-        heap.anchors = {"<globals>": heap.globals, **self._provided()}
+        heap.anchor({"<globals>": heap.globals, **self._provided()})
         heap.begin(host)
         ambient = Ambient(str(self._session.project), host.ambient(), only=["sys.path"])
         self._is_loading = True

@@ -176,6 +176,9 @@ class Backend(Protocol):
     def writing(self) -> AbstractContextManager[Writer]:
         """The only writer for now. On exit its rows are all durable, or after an exception all gone."""
 
+    def check_writable(self) -> None:
+        """Raise now if a commit is sure to be refused, before any work is done for it."""
+
     def stage(self) -> Staging: ...
 
     def steady(self) -> AbstractContextManager[None]:

@@ -40,8 +40,7 @@ def part_digest(salt: bytes, body: bytes, blobs: bytes) -> bytes:
     return leaf_hash(salt + len(body).to_bytes(8, "big") + body + blobs)
 
 
-def to_json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def encode_part(part: Part, salt: bytes | None = None) -> PartRow:

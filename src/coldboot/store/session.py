@@ -61,6 +61,7 @@ class Session:
         return self.runs.author(self.branch)
 
     def begin(self) -> Transaction:
+        self.store.backend.check_writable()
         return Transaction(self.store, self.author())
 
     def cell(self) -> OpenCell | None:

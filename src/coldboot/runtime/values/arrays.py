@@ -2,9 +2,12 @@
 
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
-from coldboot.runtime.values.chunks import CHUNK_BYTES
+from xxhash import xxh3_128_hexdigest
+
+from coldboot.runtime.values.chunks import CHUNK_BYTES, by_size
 
 _SHORTEST_COLUMN = 32 << 10  # shorter rows than this are not worth a chunk each
 
@@ -25,7 +28,7 @@ def owner_of(array: Any) -> Any:
 def start_of(memory: Any) -> int:
     if isinstance(memory, bytearray):
         memory = sys.modules["numpy"].frombuffer(memory, "u1")
-    return int(memory.ctypes.data)
+    return int(memory.__array_interface__["data"][0])
 
 
 def in_memory_order(array: Any) -> Any:
@@ -35,7 +38,9 @@ def in_memory_order(array: Any) -> Any:
 
 def is_dense(memory: Any) -> bool:
     """Whether the elements fill one block of memory, in any order of axes."""
-    return isinstance(memory, bytearray) or bool(in_memory_order(memory).flags.c_contiguous)
+    return isinstance(memory, bytearray) or bool(
+        memory.flags.c_contiguous or in_memory_order(memory).flags.c_contiguous
+    )
 
 
 def is_raw(dtype: Any) -> bool:
@@ -44,36 +49,55 @@ def is_raw(dtype: Any) -> bool:
 
 
 def raw_bytes(dense: Any) -> memoryview:
-    return memoryview(in_memory_order(dense).reshape(-1).view("u1")) if dense.nbytes else memoryview(bytearray())
+    ordered = dense if dense.flags.c_contiguous else in_memory_order(dense)
+    return memoryview(ordered.reshape(-1).view("u1")) if dense.nbytes else memoryview(bytearray())
+
+
+def _columns(array: Any) -> Iterator[Any]:
+    """The array in storing order, split at each long row, which is how pandas holds a column."""
+    if array.ndim > 1 and array.nbytes // max(len(array), 1) >= _SHORTEST_COLUMN:
+        for row in array:
+            yield from _columns(row)
+    else:
+        yield array
+
+
+def _in_storing_order(array: Any) -> Any:
+    return in_memory_order(array) if not array.flags.c_contiguous and is_dense(array) else array
+
+
+def _chunks(column: Any) -> Iterator[memoryview]:
+    if column.flags.c_contiguous:
+        yield from by_size(raw_bytes(column))
+        return
+    rows = max(CHUNK_BYTES * len(column) // max(column.nbytes, 1), 1)
+    for start in range(0, len(column), rows):  # gathered a piece at a time, so that no second copy is made
+        yield from by_size(raw_bytes(column[start : start + rows].copy(order="C")))
 
 
 def pieces(array: Any) -> Iterator[memoryview]:
     """An array's bytes, a chunk at a time: in memory order if it is dense, else in C order.
 
-    A long row, which is how pandas holds a column, starts a new chunk. So it has the same chunks wherever it moves.
+    Each column starts a new chunk, so it has the same chunks wherever it moves.
     """
-    if is_dense(array):
-        array = in_memory_order(array)
-    if array.ndim > 1 and array.nbytes // max(len(array), 1) >= _SHORTEST_COLUMN:
-        for row in array:
-            yield from _in_c_order(row)
-    else:
-        yield from _in_c_order(array)
+    return chain.from_iterable(map(_chunks, _columns(_in_storing_order(array))))
 
 
-def _in_c_order(array: Any) -> Iterator[memoryview]:
-    row_bytes = array.nbytes // max(len(array), 1) if array.ndim else 0
-    if array.ndim > 1 and row_bytes >= (_SHORTEST_COLUMN if array.flags.c_contiguous else CHUNK_BYTES):
-        for row in array:
-            yield from _in_c_order(row)
-    elif array.flags.c_contiguous:
-        data = raw_bytes(array)
-        for start in range(0, len(data), CHUNK_BYTES):
-            yield data[start : start + CHUNK_BYTES]
-    else:  # gathered a piece at a time, so that no second copy of the array is made
-        rows = max(CHUNK_BYTES // max(row_bytes, 1), 1)
-        for start in range(0, len(array), rows):
-            yield from _in_c_order(array[start : start + rows].copy(order="C"))
+class Prints:
+    """The xxh3 of each of an array's pieces. A column that has been hashed once in a save is not hashed again."""
+
+    def __init__(self, earlier: "Prints | None" = None) -> None:
+        # The column is kept too, so that its address cannot come to mean other memory.
+        self._known: dict[object, tuple[list[str], Any]] = dict(earlier._known) if earlier else {}
+
+    def of(self, array: Any) -> list[str]:
+        prints = []
+        for column in _columns(_in_storing_order(array)):
+            where = start_of(column), column.shape, column.strides, column.itemsize
+            if where not in self._known:
+                self._known[where] = list(map(xxh3_128_hexdigest, _chunks(column))), column
+            prints += self._known[where][0]
+        return prints
 
 
 def columns_of(frame: Any) -> list[Any]:

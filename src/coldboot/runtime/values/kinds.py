@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 SCALARS: frozenset[type] = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -64,9 +64,13 @@ def _all_loaded(table: dict[str, tuple[str, ...]]) -> tuple[type, ...]:
 
 def is_value_type(kind: type) -> bool:
     """Whether instances cannot change, or are found again by name, so that sharing one means nothing."""
-    return issubclass(kind, _STDLIB_VALUES + _all_loaded(_LIBRARY_VALUES) + loaded("enum", "Enum")) and is_importable(
-        kind
-    )
+    return kind.__module__ != "__main__" and _is_value_type(kind)
+
+
+@lru_cache(1024)
+def _is_value_type(kind: type) -> bool:
+    bases = _STDLIB_VALUES + _all_loaded(_LIBRARY_VALUES) + loaded("enum", "Enum")
+    return issubclass(kind, bases) and is_importable(kind)
 
 
 def is_handle_type(kind: type) -> bool:

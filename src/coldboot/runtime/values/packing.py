@@ -37,10 +37,16 @@ class Alone:
 
 
 class Packed:
-    def __init__(self, group: Group, context: Context, home: set[int] | None = None) -> None:
+    def __init__(self, group: Group, context: Context, whole: "Packed | None" = None) -> None:
+        """`whole` is given when this is one name of a larger group, pickled by itself."""
         self._group = group
         self._context = context
-        self._home = {id(value) for name, value in group.values.items() if is_class_key(name)} if home is None else home
+        self._home: set[int] = {
+            id(value)
+            for name, value in group.values.items()
+            if (id(value) in whole._home if whole else is_class_key(name))
+        }
+        self.hashed: arrays.Prints = arrays.Prints(whole.hashed if whole else None)
         self._given_up: dict[str, str] = {}
         self._prints: list[list[str]] = []
         self._pickle()
@@ -94,17 +100,14 @@ class Packed:
             self._digest.update(piece)
             self.size += len(piece)
         self._pieces_seen = len(pickler.file.pieces)
-        self._prints += [self._print(arrays.pieces(each)) for each in pickler.arrays[len(self._prints) :]]
-        self._buffer_prints += [
-            self._print(chunks.by_size(each)) for each in pickler.buffers[len(self._buffer_prints) :]
-        ]
+        for array in pickler.arrays[len(self._prints) :]:
+            self._prints.append(self._count(self.hashed.of(array), array.nbytes))
+        for buffer in pickler.buffers[len(self._buffer_prints) :]:
+            self._buffer_prints.append(self._count(list(map(xxh3_128_hexdigest, chunks.by_size(buffer))), len(buffer)))
 
-    def _print(self, pieces: Iterable[memoryview]) -> list[str]:
-        prints = []
-        for piece in pieces:
-            prints.append(xxh3_128_hexdigest(piece))
-            self.size += len(piece)
+    def _count(self, prints: list[str], size: int) -> list[str]:
         self._digest.update("".join(prints).encode())
+        self.size += size
         return prints
 
     @property
@@ -125,9 +128,7 @@ class Packed:
             if allowance < 0 and not self.leaves:
                 found[name] = Alone(None, self.size, [])
                 continue
-            alone = Packed(
-                replace(self._group, values={name: value}, views=set()), self._context, self._home & {id(value)}
-            )
+            alone = Packed(replace(self._group, values={name: value}, views=set()), self._context, self)
             found[name] = Alone(alone.fingerprint, alone.size, list(alone.leaves.values()))
             allowance -= alone.size
         return found
@@ -137,7 +138,11 @@ class Packed:
         written: dict[str, str] = {}
 
         def keep(piece: Bytes, xxh3: str) -> Chunk:
-            written[xxh3] = known.get(xxh3) or written.get(xxh3) or put(piece)
+            if xxh3 not in known and xxh3 not in written:
+                piece = bytes(piece)  # another thread could change the array between the hash and the write
+                written[xxh3 := xxh3_128_hexdigest(piece)] = put(piece)
+            elif xxh3 in known:
+                written[xxh3] = known[xxh3]
             return written[xxh3], len(piece), xxh3
 
         def keep_all(pieces: Iterable[memoryview], prints: list[str]) -> list[Chunk]:

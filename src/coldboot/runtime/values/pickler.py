@@ -4,6 +4,7 @@ import abc
 import copyreg
 import functools
 import gc
+import itertools
 import os
 import pickle
 import struct
@@ -256,6 +257,13 @@ class Pickler(pickle.Pickler):
         is_default = instances.definer(type(thing), "__reduce__") is object
         return (*reduced[:3], None, None, restore.fill_frame) if is_default else reduced
 
+    def _callbacks(self, thing: Any) -> Any:
+        """Pickling one of matplotlib's callback registries advances its counter, so no figure would look unchanged."""
+        reduced = thing.__reduce_ex__(PROTOCOL)
+        if isinstance(next_id := reduced[2].get("_cid_gen"), int):
+            thing._cid_gen = itertools.count(next_id)
+        return reduced
+
 
 class AnchoringPickler(Pickler):
     """For a group that reaches a list or dict of the host's: those never come to `reducer_override`."""
@@ -330,6 +338,8 @@ def _choose(kind: type) -> Callable[[Pickler, Any], Any]:
         return Pickler._array
     if issubclass(kind, kinds.loaded("pandas", "DataFrame", "Series")):
         return Pickler._frame
+    if kind in kinds.loaded("matplotlib.cbook", "CallbackRegistry"):
+        return Pickler._callbacks
     if issubclass(kind, Enum) and not kinds.is_importable(kind):
         return Pickler._member
     if kind.__module__ in ("datetime", "decimal", "uuid") and kinds.is_value_type(kind):

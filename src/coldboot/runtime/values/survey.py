@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import compress
 from typing import Any
 
 from coldboot.runtime.reach import globals_read
@@ -23,6 +24,7 @@ from coldboot.runtime.values import arrays, kinds
 from coldboot.runtime.values.placeholder import Placeholder
 
 CLASS_PREFIX = "<class "
+_PLAIN = frozenset({dict, list, tuple, set})
 _NOT_FOLLOWED = (
     *(types.ModuleType, types.FrameType, types.TracebackType, Placeholder, typing.TypeVar, typing.ForwardRef),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType),
@@ -53,14 +55,17 @@ class _Shared:
     watched: bool
 
 
-def _count_of_sole_child() -> int:
+def _counts_of_a_sole_child() -> tuple[int, int]:
+    """What `getrefcount` says of an object with one parent, in a loop over a layer and when mapped over it."""
     parent: list[object] = [[]]
-    for thing in gc.get_referents(parent):
-        return sys.getrefcount(thing)
-    raise AssertionError
+    layer = gc.get_referents(parent)
+    mapped = max(map(sys.getrefcount, layer))
+    for thing in layer:
+        in_loop = sys.getrefcount(thing)
+    return in_loop, mapped
 
 
-_SOLE = _count_of_sole_child()
+_SOLE, _SOLE_MAPPED = _counts_of_a_sole_child()
 
 
 class Survey:
@@ -122,14 +127,21 @@ class Survey:
     def _drain(self) -> None:
         ignored, count = self._ignored, sys.getrefcount
         while self._parents or self._children:
-            layer = [each for each in gc.get_referents(*self._parents) if type(each) not in ignored]
-            layer += [each for each in self._children if type(each) not in ignored]
-            self._weight[self._root] += len(layer) + len(self._parents)
+            layer = gc.get_referents(*self._parents) + self._children
+            self._weight[self._root] += len(layer)
             self._children = []
+            types_here = set(map(type, layer))
+            if not types_here.isdisjoint(ignored):
+                types_here -= ignored
+                layer = list(compress(layer, map(types_here.__contains__, map(type, layer)))) if types_here else []
+            # Large plain data is a tree, and passes a whole layer at a time without a loop in Python.
+            if types_here <= _PLAIN and max(map(count, layer), default=0) <= _SOLE_MAPPED:
+                self._parents = layer
+                continue
             self._parents = parents = []
             for thing in layer:
                 kind = type(thing)
-                if (kind is dict or kind is list or kind is tuple) and count(thing) == _SOLE:
+                if kind in _PLAIN and count(thing) == _SOLE:
                     parents.append(thing)
                 elif id(thing) in self._anchors:
                     self._found[self._root].anchors.add(self._anchors[id(thing)])
@@ -220,7 +232,8 @@ class Survey:
 
     def _cached_function(self, thing: Any) -> None:
         if not kinds.is_importable(thing) and self._is_new(thing):
-            self._unwatched += vars(thing).values()
+            # Its cache may hold variables. The marker and the CacheInfo class are functools' own.
+            self._unwatched += [each for each in gc.get_referents(thing) if type(each) not in (object, type)]
 
     def _annotation(self, thing: object) -> None:
         self._unwatched += [getattr(thing, name, None) for name in ("__origin__", "__supertype__")]

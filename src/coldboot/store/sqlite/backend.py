@@ -1,6 +1,7 @@
 """The Backend interface, on SQLite and pack files."""
 
-import sqlite3
+import errno
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,14 +28,14 @@ class SQLiteBackend:
         with translated(state):
             self._connections = Connections(state)
             try:
-                with self._connections.reader() as reader:
-                    self.journal_id = self._identify(reader)
+                with self.reading() as reader:
+                    self._check_format(*reader.format())
+                    self.journal_id = reader.journal_id()
             except BaseException:
                 self._connections.close()
                 raise
 
-    def _identify(self, reader: sqlite3.Connection) -> str:
-        [(application, version)] = reader.execute("SELECT * FROM pragma_application_id, pragma_user_version")
+    def _check_format(self, application: int, version: int) -> None:
         if application == APPLICATION_ID and version > FORMAT:
             raise StoreError(
                 f"The workspace in {self._state.parent} has format {version}, which is newer than this coldboot "
@@ -43,15 +44,15 @@ class SQLiteBackend:
             )
         if (application, version) != (APPLICATION_ID, FORMAT):
             raise damaged_database(self._state, "it is empty, or not a coldboot journal")
-        match reader.execute("SELECT id FROM journal").fetchall():
-            case [(str(journal_id),)]:
-                return journal_id
-        raise damaged_database(self._state, "its journal has no id")
 
     @contextmanager
     def reading(self) -> Iterator[Tables]:
-        with translated(self._state), self._connections.reader() as connection:
-            yield Tables(connection, self._packs, frozen=self._connections.frozen)
+        with translated(self._state):
+            connection = self._connections.take_reader()
+            try:
+                yield Tables(connection, self._packs, frozen=self._connections.frozen)
+            finally:
+                self._connections.give_back(connection)
 
     @contextmanager
     def writing(self) -> Iterator[Tables]:
@@ -59,6 +60,11 @@ class SQLiteBackend:
             connection.execute("BEGIN IMMEDIATE")
             yield Tables(connection, self._packs)
             connection.commit()
+
+    def check_writable(self) -> None:
+        if self._connections.read_only:
+            with translated(self._state):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
     def stage(self) -> Staging:
         return PackStaging(self._packs, self.probe)

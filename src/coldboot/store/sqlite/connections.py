@@ -17,7 +17,7 @@ from coldboot.store.sqlite.failures import damaged_database
 from coldboot.store.sqlite.files import write_lock
 
 DATABASE = "journal.db"
-_FORK_WAIT_SECONDS = 5
+_IDLE_WAIT_SECONDS = 5
 
 _every: "weakref.WeakSet[Connections]" = weakref.WeakSet()
 _inherited: set[tuple[int, int]] = set()  # files that were in use when this process was forked
@@ -31,6 +31,7 @@ class Connections:
         if identity is None:
             raise damaged_database(state, "it is missing")
         self._file = identity
+        self.read_only = not (os.access(state, os.W_OK) and os.access(self._path, os.W_OK))
         # A WAL reader has to create two files. Where it cannot, and no log exists, the database is complete.
         self.frozen = not os.access(state, os.W_OK) and not (state / f"{DATABASE}-wal").exists()
         self._closed = False
@@ -38,6 +39,7 @@ class Connections:
         self._writer: sqlite3.Connection | None = None
         self._writer_lock = threading.Lock()
         self._in_use = 0
+        self._awaited = False
         self._gate = threading.Condition()
         _every.add(self)
 
@@ -66,44 +68,59 @@ class Connections:
         uri = f"{self._path.as_uri()}?{options}"
         return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False, timeout=30)
 
-    @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _enter(self) -> None:
         with self._gate:
             self.check()
             self._in_use += 1
-        try:
-            yield
-        finally:
-            with self._gate:
-                self._in_use -= 1
+
+    def _leave(self) -> None:
+        with self._gate:
+            self._in_use -= 1
+            if self._awaited:
                 self._gate.notify_all()
 
-    @contextmanager
-    def reader(self) -> Iterator[sqlite3.Connection]:
-        with self._using():
+    def _become_idle(self) -> bool:
+        """Call it with the gate held."""
+        self._awaited = True
+        return self._file not in _inherited and self._gate.wait_for(lambda: not self._in_use, _IDLE_WAIT_SECONDS)
+
+    def take_reader(self) -> sqlite3.Connection:
+        """A connection inside a read transaction. Pass it to `give_back`."""
+        self._enter()
+        try:
             try:
                 connection = self._readers.pop()
             except IndexError:
                 connection = self._connect("immutable=1" if self.frozen else "mode=ro")
-            try:
-                connection.execute("BEGIN")
-                yield connection
-            finally:
-                connection.rollback()
-                self._readers.append(connection)
+            connection.execute("BEGIN")
+        except BaseException:
+            self._leave()
+            raise
+        return connection
+
+    def give_back(self, reader: sqlite3.Connection) -> None:
+        try:
+            reader.rollback()
+            self._readers.append(reader)
+        finally:
+            self._leave()
 
     @contextmanager
     def writer(self) -> Iterator[sqlite3.Connection]:
-        with self._using(), self._writer_lock, write_lock(self._state):
-            self.check()  # again, now that nobody can replace the store
-            if self._writer is None:
-                writer = self._connect("mode=rw")
-                writer.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")
-                self._writer = writer
-            try:
-                yield self._writer
-            finally:
-                self._writer.rollback()
+        self._enter()
+        try:
+            with self._writer_lock, write_lock(self._state):
+                self.check()  # again, now that nobody can replace the store
+                if self._writer is None:
+                    writer = self._connect("mode=rw")
+                    writer.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")
+                    self._writer = writer
+                try:
+                    yield self._writer
+                finally:
+                    self._writer.rollback()
+        finally:
+            self._leave()
 
     def _disconnect(self) -> None:
         while self._readers:
@@ -117,7 +134,7 @@ class Connections:
     def close(self) -> None:
         with self._gate:
             self._closed = True
-            if self._file not in _inherited and self._gate.wait_for(lambda: not self._in_use, _FORK_WAIT_SECONDS):
+            if self._become_idle():
                 self._disconnect()
 
 
@@ -128,7 +145,7 @@ def _before_fork() -> None:
     for each in sorted(_every, key=id):
         each._gate.acquire()
         _forking.append(each)
-        if each._file not in _inherited and each._gate.wait_for(lambda: not each._in_use, _FORK_WAIT_SECONDS):  # noqa: B023
+        if each._become_idle():
             each._disconnect()
 
 

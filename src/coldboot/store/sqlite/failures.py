@@ -2,8 +2,6 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from coldboot.errors import Damaged, StoreError
@@ -13,17 +11,23 @@ _READ_ONLY = {errno.EACCES, errno.EPERM, errno.EROFS, "SQLITE_READONLY", "SQLITE
 _DAMAGED = {"SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH", ""}
 
 
-@contextmanager
-def translated(state: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-        raise _explain(state, family, str(error)) from None
-    except UnicodeDecodeError:  # SQLite's own message quoted damaged bytes
-        raise damaged_database(state, "it holds text that cannot be read") from None
-    except OSError as error:
-        raise _explain(state, error.errno, error.strerror or str(error)) from None
+class translated:
+    """A class and not a generator, because it is around every read."""
+
+    def __init__(self, state: Path) -> None:
+        self._state = state
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, sqlite3.Error):
+            family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            raise _explain(self._state, family, str(error)) from None
+        if isinstance(error, UnicodeDecodeError):  # SQLite's own message quoted damaged bytes
+            raise damaged_database(self._state, "it holds text that cannot be read") from None
+        if isinstance(error, OSError):
+            raise _explain(self._state, error.errno, error.strerror or str(error)) from None
 
 
 def _explain(state: Path, code: int | str | None, cause: str) -> StoreError:

@@ -1,5 +1,8 @@
 """Pack files: the blobs of one commit, end to end, never changed once the commit has happened."""
 
+import errno
+import fcntl
+import mmap
 import os
 import re
 from collections.abc import Callable
@@ -14,6 +17,7 @@ from coldboot.store.sqlite.files import LockFile, sync, sync_folder
 
 # Up to this much a commit, blobs go in the database: a pack would cost two more syncs.
 INLINE_BYTES = 32 << 10
+_BLOCK_BYTES = 1 << 20
 _PACK_NAME = re.compile(r"[0-9a-f]{32}\.pack")
 
 
@@ -73,15 +77,39 @@ class NewPack:
         self.name = f"{os.urandom(16).hex()}.pack"
         self._path = packs.folder / self.name
         self._file = LockFile.created_locked(self._path)
-        self._end = 0
+        self._block = memoryview(mmap.mmap(-1, _BLOCK_BYTES))  # aligned, as a direct write needs
+        self._written = self._filled = 0
+        self._direct: int = getattr(os, "O_DIRECT", 0)
 
     def append(self, data: Bytes) -> int:
-        start, view = self._end, memoryview(data)
-        while self._end < start + len(view):
-            self._end += os.pwrite(self._file.descriptor, view[self._end - start :], self._end)
+        start, rest = self._written + self._filled, memoryview(data)
+        while rest:
+            count = min(len(rest), _BLOCK_BYTES - self._filled)
+            self._block[self._filled : self._filled + count], rest = rest[:count], rest[count:]
+            self._filled += count
+            if self._filled == _BLOCK_BYTES:
+                self._write_whole_block()
+                self._written, self._filled = self._written + _BLOCK_BYTES, 0
         return start
 
+    def _write_whole_block(self) -> None:
+        """Past the page cache where that is possible: filling it costs more CPU than all the hashing."""
+        try:
+            self.make_readable(self._direct)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            self._direct = 0
+            self.make_readable()
+
+    def make_readable(self, flags: int = 0) -> None:
+        fcntl.fcntl(self._file.descriptor, fcntl.F_SETFL, flags)
+        done = 0
+        while done < self._filled:
+            done += os.pwrite(self._file.descriptor, self._block[done : self._filled], self._written + done)
+
     def flush(self) -> None:
+        self.make_readable()
         sync(self._file.descriptor)
         sync_folder(self._path.parent)
 
@@ -115,7 +143,9 @@ class PackStaging:
 
     def read(self, address: str) -> StoredBlob | None:
         match self._rows.get(address):
-            case BlobRow(_, compressed, str(pack), int(start), int(length), None):
+            case BlobRow(_, compressed, str(pack), int(start), int(length), None) if self._pack:
+                with translated(self._packs.state):
+                    self._pack.make_readable()
                 return StoredBlob(compressed, self._packs.read(address, pack, start, length))
             case BlobRow(_, compressed, None, None, None, bytes(data)):
                 return StoredBlob(compressed, data)

@@ -2,12 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import starmap
 from typing import Any
 
-from coldboot.errors import Damaged
 from coldboot.store.backend import EntryRow, Head, PartRow, Query, Staging, StoredBlob, Version
 from coldboot.store.blobs import damaged_blob
+from coldboot.store.sqlite.failures import damaged_database
 from coldboot.store.sqlite.packs import Packs, PackStaging
 from coldboot.store.sqlite.schema import SCHEMA
 
@@ -15,6 +16,7 @@ _LAST_CHARACTER = "\U0010ffff"  # not printable, so no key has it
 _LIST_OBJECTS = "SELECT name, sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
 _PART = "salt, body, blobs, digest, erased_by"
 _SHORT_RANGE = 2000
+_BATCH = 500
 
 
 class Tables:
@@ -28,11 +30,21 @@ class Tables:
     def _all(self, sql: str, *parameters: object) -> list[Any]:
         return self._connection.execute(sql, parameters).fetchall()
 
+    def format(self) -> tuple[int, int]:
+        """The application id and the format's number."""
+        return self._all("PRAGMA application_id")[0][0], self._all("PRAGMA user_version")[0][0]
+
+    def journal_id(self) -> str:
+        match self._all("SELECT id FROM journal"):
+            case [(str(journal_id),)]:
+                return journal_id
+        raise damaged_database(self._packs.state, "its journal has no id")
+
     def head(self) -> Head:
         match self._all("SELECT head, hash FROM journal"):
             case [(int(seq), str(digest))]:
                 return Head(seq, digest)
-        raise Damaged("The journal's head record was changed.", hint="Restore .coldboot/state from a backup.")
+        raise damaged_database(self._packs.state, "its head record was changed")
 
     def entries(self, query: Query) -> list[EntryRow]:
         tests = {"seq > ?": query.after, "seq < ?": query.before}
@@ -106,19 +118,14 @@ class Tables:
         raise damaged_blob(address, "has a changed row in the blobs table")
 
     def missing_blobs(self, addresses: Sequence[str]) -> list[str]:
-        sizes: dict[str, int] = {}
-        missing = []
-        for address in addresses:
-            match self._all("SELECT pack, start + length FROM blobs WHERE address = ?", bytes.fromhex(address)):
-                case [(None, _)]:
-                    continue
-                case [(str(pack), int(end))]:
-                    if pack not in sizes:
-                        sizes[pack] = self._packs.size(pack)
-                    if end <= sizes[pack]:
-                        continue
-            missing.append(address)
-        return missing
+        present = set[str]()
+        size_of = cache(self._packs.size)
+        for start in range(0, len(addresses), _BATCH):
+            batch = addresses[start : start + _BATCH]
+            sql = f"SELECT address, pack, start + length FROM blobs WHERE address IN ({','.join('?' * len(batch))})"
+            rows = self._all(sql, *map(bytes.fromhex, batch))
+            present.update(key.hex() for key, pack, end in rows if pack is None or (end or 0) <= size_of(str(pack)))
+        return [address for address in addresses if address not in present]
 
     def has_blob(self, address: str) -> bool:
         return bool(self._all("SELECT 1 FROM blobs WHERE address = ?", bytes.fromhex(address)))

@@ -1,0 +1,259 @@
+"""What every back end has to do. To hold a new one to it, add it to the `connect` fixture; nothing else names one."""
+
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+from support import processes
+
+from coldboot import Conflict, Error
+from coldboot.store import branches, rewind, upkeep
+from coldboot.store.backend import Liveness, Query
+from coldboot.store.model import MAIN, Author, Space
+from coldboot.store.opening import open_store
+from coldboot.store.runs import Runs
+from coldboot.store.transaction import Mode, Transaction
+from coldboot.store.verify import verify
+
+STATE, HISTORY = Space("thing"), Space("event", history=True)
+ADA, BOB = Author("ada"), Author("bob")
+IN_CHILD = "import coldboot; ws = coldboot.open(create=False); store = ws._store"
+
+
+@pytest.fixture(params=["sqlite"])
+def connect(folder):
+    """Opens another connection to one empty store. A child process in `folder` reaches the same store."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(open_store(folder, create=True)))
+
+
+@pytest.fixture
+def store(connect):
+    store = connect()
+    yield store
+    assert verify(connect().backend).problems == []
+
+
+def write(store, author=ADA, space=STATE, **values):
+    with Transaction(store, author) as transaction:
+        for key, value in values.items():
+            transaction.delete(space, key) if value is None else transaction.put(space, key, value)
+        return transaction.commit("test", "a write")
+
+
+def state(store, branch=MAIN, **options):
+    return {key: store.get(branch, STATE, key, **options).value for key in store.keys(branch, STATE, **options)}
+
+
+def test_a_commit_is_seen_by_another_connection_with_its_author(store, connect):
+    assert write(store, Author("ada", run="r1"), a=[1, "é\0\ud800", 2**80]) == 1
+    other = connect()
+    entry = other.entry(1)
+    assert (entry.actor, entry.run, entry.branch, entry.kind, entry.summary) == ("ada", "r1", MAIN, "test", "a write")
+    assert state(other) == {"a": [1, "é\0\ud800", 2**80]}
+    assert other.backend.journal_id == store.backend.journal_id
+
+
+def test_every_version_stays_readable_and_deletes_are_tombstones(store):
+    write(store, a=1, b=1), write(store, a=2), write(store, b=None)
+    assert [state(store, at=seq) for seq in range(4)] == [{}, {"a": 1, "b": 1}, {"a": 2, "b": 1}, {"a": 2}]
+    assert store.keys(MAIN, STATE) == {"a": 2}
+
+
+def test_a_prefix_is_plain_text(store):
+    write(store, **dict.fromkeys(["a%", "a_b", "ab", "A_", "a😀", "b"], 1))
+    assert [list(store.keys(MAIN, STATE, prefix)) for prefix in ("a", "a_", "a%")] == [
+        ["a%", "a_b", "ab", "a😀"],
+        ["a_b"],
+        ["a%"],
+    ]
+
+
+def test_a_transaction_reads_one_moment_and_its_own_writes(store):
+    write(store, a=1, b=1)
+    with Transaction(store, ADA) as transaction:
+        write(store, BOB, a=2, c=2)
+        transaction.put(STATE, "d", value := [1])
+        transaction.delete(STATE, "b")
+        value.append(2)
+        assert [transaction.get(STATE, key).value for key in transaction.keys(STATE)] == [1, [1]]
+    assert state(store) == {"a": 2, "b": 1, "c": 2}
+
+
+@pytest.mark.parametrize("key", ["present", "absent"])
+@pytest.mark.parametrize("use", ["read", "write"])
+def test_a_stale_writer_is_refused_and_told_who_moved_what(store, key, use):
+    write(store, present=1)
+    with Transaction(store, ADA) as transaction:
+        transaction.get(STATE, key) if use == "read" else transaction.put(STATE, key, "stale")
+        transaction.put(STATE, "other", 1)
+        write(store, BOB, **{key: "new"})
+        with pytest.raises(Conflict, match=f"'{key}' was changed by bob in entry 2") as conflict:
+            transaction.commit("test", "")
+    assert conflict.value.names == [key]
+    assert store.head() == 2
+    assert "other" not in state(store)
+
+
+def test_writes_that_do_not_depend_on_what_moved_commit(store):
+    with Transaction(store, ADA) as transaction:
+        transaction.put(STATE, "mine", 1)
+        transaction.put(STATE, "blind", "ada", mode=Mode.BLIND)
+        transaction.put(STATE, "same", 1, mode=Mode.IDEMPOTENT)
+        write(store, BOB, blind="bob", same=1)
+        transaction.commit("test", "")
+    assert store.keys(MAIN, STATE) == {"blind": 2, "mine": 2, "same": 1}
+
+
+def test_a_repeated_commit_is_applied_once_and_takes_no_more_writes(store):
+    with Transaction(store, ADA) as transaction:
+        transaction.put(STATE, "a", 1)
+        assert transaction.commit("test", "") == transaction.commit("test", "") == store.head() == 1
+        with pytest.raises(RuntimeError):
+            transaction.put(STATE, "b", 1)
+
+
+def test_a_commit_that_fails_part_way_leaves_nothing(store):
+    def fail(point):
+        if point == "rows_written":
+            raise KeyboardInterrupt
+
+    store.backend.probe = fail
+    with pytest.raises(KeyboardInterrupt):
+        write(store, a=1)
+    store.backend.probe = lambda point: None
+    assert (store.head(), state(store), write(store, b=1)) == (0, {}, 1)
+
+
+@pytest.mark.parametrize("size", [0, 10, 100_000, 3_000_001])
+def test_blobs_come_back_and_are_stored_once(store, connect, size):
+    contents = [random.Random(size).randbytes(size), b"a" * (size + 1)]
+    for key in ("first", "second"):
+        with Transaction(store, ADA) as transaction:
+            addresses = [transaction.add_blob(content) for content in contents]
+            assert [transaction.blob(address) for address in addresses] == contents
+            transaction.put(STATE, key, None, blobs=addresses)
+            transaction.commit("test", "")
+    assert list(map(connect().blob, store.get(MAIN, STATE, "second").blobs)) == contents
+    assert verify(store.backend).blobs == 2
+
+
+def test_the_blobs_of_an_abandoned_transaction_are_never_seen(store):
+    with Transaction(store, ADA) as transaction:
+        address = transaction.add_blob(os.urandom(100_000))
+    with pytest.raises(Error, match="is missing"):
+        store.blob(address)
+
+
+def test_a_branch_sees_its_parent_as_of_the_fork_and_history_is_shared(store):
+    write(store, a=1, b=1)
+    branches.fork(store, ADA, "child")
+    child = Author("ada", "child")
+    write(store, a=2), write(store, child, b=None, c=3), write(store, child, HISTORY, paid=True)
+    branches.fork(store, child, "grandchild")
+    write(store, child, c=4)
+    assert [state(store, name) for name in (MAIN, "child", "grandchild")] == [
+        {"a": 2, "b": 1},
+        {"a": 1, "c": 4},
+        {"a": 1, "c": 3},
+    ]
+    assert store.get(MAIN, HISTORY, "paid").value is True
+
+
+def test_a_dropped_branch_takes_no_commit_and_its_name_starts_afresh(store):
+    branches.fork(store, ADA, "trial")
+    write(store, Author("ada", "trial"), old=1)
+    with Transaction(store, Author("ada", "trial")) as transaction:
+        branches.drop(store, ADA, "trial")
+        branches.fork(store, ADA, "trial")
+        with pytest.raises(Conflict, match="was dropped"):
+            transaction.commit("test", "")
+    assert state(store, "trial") == {}
+
+
+def test_restore_finds_what_changed_over_a_long_range(store, monkeypatch):
+    write(store, a=0, untouched=0)
+    for number in range(1, 2100):
+        write(store, a=number)
+    assert rewind.restore(store, ADA, 1).keys == [("thing", "a")]
+    assert state(store) == {"a": 0, "untouched": 0}
+    assert [entry.seq for entry in store.entries(Query())] == list(range(1, 2102))
+    assert [entry.seq for entry in store.entries(Query(newest_first=True, limit=600))] == list(range(2101, 1501, -1))
+
+
+def test_entries_and_history_can_be_searched(store):
+    for author, key, tag in [(ADA, "a", "open"), (BOB, "b", "open"), (Author("ada", run="r"), "a", "shut")]:
+        with Transaction(store, author) as transaction:
+            transaction.put(HISTORY, key, 1, tag=tag)
+            transaction.commit(tag, "")
+    queries = Query(actor="ada"), Query(kind="open", after=1), Query(run="r"), Query(changes_state=True)
+    assert [[entry.seq for entry in store.entries(query)] for query in queries] == [[1, 3], [2], [3], []]
+    assert [[each.key for each in store.tagged(HISTORY, tag)] for tag in ("open", "shut")] == [["b"], ["a"]]
+
+
+def test_erasing_empties_an_entry_and_drops_only_its_own_blobs(store):
+    with Transaction(store, ADA) as transaction:
+        own, shared = (transaction.add_blob(os.urandom(50_000)) for _ in range(2))
+        transaction.put(STATE, "a", "secret", blobs=[own, shared])
+        transaction.commit("test", "secret")
+    with Transaction(store, ADA) as transaction:
+        transaction.put(STATE, "b", 1, blobs=[shared])
+        transaction.commit("test", "")
+    assert upkeep.erase(store, ADA, 1).shared_with == [2]
+    assert (state(store), store.entry(1).summary, len(store.blob(shared))) == ({"b": 1}, "(erased)", 50_000)
+    assert verify(store.backend).blobs == 1
+    assert not store.backend.needs_scrub()
+
+
+def test_a_reader_keeps_its_moment_and_blocks_no_writer(store):
+    with store.backend.reading() as reader:
+        assert reader.head().seq == 0
+        write(store, a=1)
+        assert reader.head().seq == 0
+
+
+def test_threads_and_connections_lose_no_update(store, connect):
+    def add(own):
+        for _ in range(25):
+            done = False
+            while not done:
+                with Transaction(own, ADA) as transaction, suppress(Conflict):
+                    transaction.put(STATE, "n", transaction.get(STATE, "n").value + 1)
+                    done = transaction.commit("test", "")
+
+    write(store, n=0)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, [store, store, connect(), connect()]))
+    assert (state(store), store.head()) == ({"n": 100}, 101)
+
+
+def test_a_hold_shows_whether_its_process_lives(store, folder):
+    holder = processes.start(folder, f"{IN_CHILD}; store.backend.hold('job', 'a'); print(); input()")
+    holder.stdout.readline()
+    store.backend.hold("job", "b")
+    assert store.backend.holders("job") == {"a": Liveness.ALIVE, "b": Liveness.ALIVE}
+    processes.kill(holder)
+    store.backend.release("job", "b")
+    processes.wait_until(lambda: store.backend.holders("job") == {"a": Liveness.DEAD})
+    store.backend.release("job", "a")
+    assert store.backend.holders("job") == {}
+
+
+def test_a_commit_from_an_old_epoch_is_refused_even_if_it_writes_the_run(store):
+    first, second = Runs(store, "ada", "r"), Runs(store, "bob", "r")
+    stale = first.author(MAIN)
+    with Transaction(store, second.author(MAIN)) as transaction:
+        second.close(transaction, second.get("r"), "handoff", "")
+    with pytest.raises(Conflict, match="closed by bob"):
+        write(store, stale, a=1)
+    with Transaction(store, stale) as transaction, pytest.raises(Conflict):
+        first.close(transaction, first.get("r"), "handoff", "")
+
+
+def test_a_notice_lasts_until_it_is_cleared(store, connect):
+    store.backend.set_notice("mind the gap")
+    assert connect().backend.notice() == "mind the gap"
+    store.backend.set_notice(None)
+    assert connect().backend.notice() is None

@@ -1,0 +1,148 @@
+"""A store that cannot be used says why, and loses nothing."""
+
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from support import processes
+from support.commands import coldboot as command
+
+import coldboot
+
+BIG = "import random; big = random.Random(0).randbytes(300_000)"
+
+
+@pytest.fixture(autouse=True)
+def state(folder):
+    with coldboot.open(folder) as ws:
+        ws.exec(BIG)
+        ws.exec("small = [1]")
+    return folder / ".coldboot" / "state"
+
+
+def can_run(*words):
+    return shutil.which(words[0]) and subprocess.run([*words, "true"], capture_output=True).returncode == 0
+
+
+def test_the_state_is_private_and_ignored_by_git_and_refused_if_tracked(state):
+    assert state.stat().st_mode & 0o777 == 0o700
+    subprocess.run("git init -q && git add -A", shell=True, check=True)
+    coldboot.open().close()
+    subprocess.run("git add -f .coldboot/state", shell=True, check=True)
+    with pytest.raises(coldboot.Error, match="git tracks"):
+        coldboot.open()
+
+
+@pytest.mark.parametrize("damage", ["torn", "missing", "changed"])
+def test_a_bad_pack_costs_only_its_own_values_and_heals_when_they_are_made_again(state, runtime, damage):
+    [pack] = state.glob("packs/*")
+    pack.unlink() if damage == "missing" else pack.write_bytes(bytes(1000 if damage == "torn" else 400_000))
+    with coldboot.open(runtime=runtime) as ws:
+        error = ws.exec("len(big)").error
+        assert "'big' cannot be loaded" in error.message
+        assert "coldboot verify" in error.hint
+        with pytest.raises(coldboot.StoreError, match="'big' cannot be loaded"):
+            ws.vars["big"]
+        assert ws.exec("small.append(2)").ok
+        assert "var 'big'" in ws.journal.verify().problems[0]
+        assert ws.exec(BIG).ok
+        assert len(ws.vars["big"]) == 300_000
+        assert ws.journal.verify().ok
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 999, None], ids=["empty", "garbage", "missing"])
+def test_a_ruined_database_is_reported_and_never_replaced(state, content):
+    database = state / "journal.db"
+    database.unlink() if content is None else database.write_bytes(content)
+    for words in (["exec", "-c", "x = 1"], ["vars"], ["boot"], ["verify"]):
+        result = command(*words, status=1)
+        assert "is damaged" in result.stdout + result.stderr
+    assert (database.read_bytes() if database.exists() else None) == content
+
+
+def test_damage_to_any_page_gives_the_right_answer_or_our_own_error(state):
+    database, chance = state / "journal.db", random.Random(0)
+    intact, refusals = database.read_bytes(), 0
+    for _ in range(150):
+        start, length = chance.randrange(len(intact)), chance.choice([1, 50, 4096])
+        for leftover in state.glob("journal.db-*"):
+            leftover.unlink()
+        database.write_bytes(intact[:start] + chance.randbytes(length) + intact[start + length :])
+        try:
+            with coldboot.open() as ws:
+                whole = ws.journal.verify().ok
+                ws.journal.entries(), ws.vars.descriptions(), ws.exec("x = 1"), ws.boot()
+                assert not whole or ws.vars["small"] == [1]
+        except coldboot.Error:
+            refusals += 1
+    assert refusals > 20
+
+
+def test_a_newer_format_is_refused_untouched(state):
+    with closing(sqlite3.connect(state / "journal.db")) as database:
+        database.execute("PRAGMA user_version = 2")
+    before = (state / "journal.db").read_bytes()
+    assert "Upgrade coldboot" in command("exec", "-c", "x = 1", status=1).stderr
+    assert (state / "journal.db").read_bytes() == before
+
+
+def test_a_store_that_was_replaced_takes_no_more_commits(state, ws):
+    ws.kv.put("a", 1)
+    shutil.rmtree(state.parent)
+    coldboot.open().close()
+    with pytest.raises(coldboot.StoreError, match="removed or replaced"):
+        ws.effects.once("pay", pytest.fail)
+
+
+def test_a_read_only_workspace_can_be_read_and_refuses_writes(folder, state):
+    unprivileged = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    if unprivileged and not can_run(*unprivileged):
+        pytest.skip("root ignores permissions, and setpriv cannot drop that here")
+    (folder / "empty").mkdir()
+    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+    try:
+        assert "small" in command("vars", prefix=unprivileged).stdout
+        assert "OK" in command("verify", prefix=unprivileged).stdout
+        assert "read-only" in command("exec", "-c", "x = 1", prefix=unprivileged, status=1).stderr
+        program = "import coldboot\ntry: coldboot.open('empty')\nexcept coldboot.StoreError as error: print(error)"
+        assert "read-only" in subprocess.check_output([*unprivileged, sys.executable, "-c", program], text=True)
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+
+
+FILL = """
+import coldboot, os
+ws = coldboot.open("disk", runtime={runtime!r})
+ws.exec("import os; kept = [1]")
+{fill}
+for new in (3_000_000, 200_000, 0):
+    try:
+        for _ in range(100):
+            size = len(ws.vars["kept"])
+            assert ws.exec(f"kept.append(2); new = os.urandom({{new}})").ok
+        raise SystemExit("it never filled")
+    except coldboot.StoreError as error:
+        assert "space" in error.hint and len(ws.vars["kept"]) == size, error
+{free}
+assert ws.exec("len(kept)").value == str(size) and ws.exec("new = os.urandom(3_000_000)").ok and ws.journal.verify().ok
+"""
+
+
+def test_a_full_disk_refuses_the_commit_and_work_goes_on_once_there_is_room(folder, runtime):
+    private_mounts = ["unshare", "--mount", "--map-root-user"]
+    if not can_run(*private_mounts):
+        pytest.skip("no private mounts here for a small file system")
+    fill = "with open('disk/filler', 'wb', 0) as filler: filler.write(bytes(9_000_000))"
+    program = FILL.format(runtime=runtime, fill=fill, free="os.unlink('disk/filler')")
+    script = 'mkdir disk && mount -t tmpfs -o size=8m none disk && exec "$@"'
+    subprocess.run([*private_mounts, "sh", "-c", script, "sh", sys.executable, "-c", program], check=True)
+
+
+def test_a_quota_on_file_size_does_the_same(folder):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({}, -1))"
+    processes.run(folder, FILL.format(runtime="inline", fill=limit.format(150_000), free=limit.format(-1)))
