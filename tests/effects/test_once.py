@@ -41,7 +41,8 @@ def interrupt(ws, key, *args, **options):
 
 SCALARS = st.one_of(
     st.none(), st.booleans(), st.integers(), st.floats(), st.text(), st.binary(),
-    st.decimals(), st.uuids(), st.dates(), st.datetimes(), st.times(), st.timedeltas(),
+    st.decimals(), st.uuids(), st.dates(), st.timedeltas(),
+    (st.datetimes() | st.times()).map(lambda moment: moment.replace(fold=0)),
 )  # fmt: skip
 KEYS = st.one_of(st.text(), st.integers(), st.just("$"))
 

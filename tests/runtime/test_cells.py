@@ -155,7 +155,7 @@ def test_a_worker_captures_what_its_child_processes_print(folder):
 
 
 def test_a_worker_and_its_children_die_with_their_host(folder):
-    cell = "import os, subprocess; child = subprocess.Popen(['sleep', '600']); tell(os.getpid(), child.pid); sum(range(1 << 60))"
+    cell = "import os, subprocess as s; tell(os.getpid(), s.Popen(['sleep', '600']).pid); sum(range(1 << 60))"
     host = processes.start(
         folder, f"import coldboot; ws = coldboot.open(runtime='worker'); ws.provide('tell', print); ws.exec({cell!r})"
     )

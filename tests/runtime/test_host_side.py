@@ -27,7 +27,8 @@ def test_reading_gives_a_copy_and_assigning_commits(either):
 
 def test_an_instance_can_be_read_changed_and_assigned_back(either):
     either.exec(
-        "import dataclasses\nrate = 2\n@dataclasses.dataclass\nclass P:\n  x: int\n  def m(self): return self.x * rate\np = P(1)"
+        "import dataclasses\nrate = 2\n"
+        "@dataclasses.dataclass\nclass P:\n  x: int\n  def m(self): return self.x * rate\np = P(1)"
     )
     point = either.vars["p"]
     assert point == either.vars["p"] == either.vars["P"](1)
@@ -135,7 +136,8 @@ def test_a_provided_object_is_live_and_is_never_stored_or_rolled_back(either, fo
     shop = Shop()
     either.provide("shop", shop, doc="Takes orders.")
     cell = either.exec(
-        "tools = {'order': shop.order}; shop.name = 'new'; shop.orders.append('direct'); tools['order']('a', count=2)['total']"
+        "tools = {'order': shop.order}; shop.name = 'new'; shop.orders.append('direct')\n"
+        "tools['order']('a', count=2)['total']"
     )
     assert (cell.value, cell.changed, cell.lost) == ("Decimal('2')", ["tools"], {})
     error = either.exec("shop.order({'b': (1,)}); shop.fail()").error
@@ -181,7 +183,8 @@ def test_providing_over_a_variable_is_refused(ws):
 
 def test_state_written_through_current_joins_the_cell(either):
     either.provide("host_writes", lambda: either.kv.put("host", 1))
-    code = "import coldboot; ws = coldboot.current(); ws.vars['v'] = [1]; ws.vars['v'].append(2); ws.kv.put('k', v); host_writes()"
+    code = "import coldboot; ws = coldboot.current(); ws.vars['v'] = [1]; ws.vars['v'].append(2)"
+    code += "; ws.kv.put('k', v); host_writes()"
     either.exec(f"{code}; 1 / 0")
     assert (list(either.vars), either.kv.list()) == ([], [])
     cell = either.exec(code)

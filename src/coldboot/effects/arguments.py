@@ -29,8 +29,11 @@ class Call:
         self.positions = [f"args[{place}]" for place in range(len(args))]
         self.defaults: dict[str, Any] = {}
         self._keywords = list(kwargs)
-        with suppress(ValueError):  # some builtins have no signature
-            self._bind(key, inspect.signature(function), args, kwargs)
+        signature = None
+        with suppress(ValueError):  # some builtins have none
+            signature = inspect.signature(function)
+        if signature:
+            self._bind(key, signature, args, kwargs)
         self.values = dict(zip(self.positions, args, strict=True)) | dict(kwargs)
 
     def _bind(self, key: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """A shell command as an effect."""
 
+import ctypes
+import functools
 import os
 import selectors
 import shutil
@@ -16,6 +18,7 @@ from coldboot.errors import BadInput, NotDone
 
 KEY_VARIABLE = "COLDBOOT_KEY"
 KEPT_BYTES = 1 << 20  # of each stream
+_PR_SET_PDEATHSIG = 1
 
 Echo = Callable[[str, bytes], None]
 
@@ -85,7 +88,11 @@ def run_once(
 def _run(command: list[str], key: str, echo: Echo) -> dict[str, Any]:
     try:
         process = subprocess.Popen(
-            command, env=os.environ | {KEY_VARIABLE: key}, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+            command,
+            env=os.environ | {KEY_VARIABLE: key},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=_dying_with_us(),
         )
     except (OSError, ValueError) as error:
         hint = "Check that it can be run." if shutil.which(command[0]) else "Check its name. For a pipe, use sh -c."
@@ -98,6 +105,12 @@ def _run(command: list[str], key: str, echo: Echo) -> dict[str, Any]:
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
     cut = any(len(each) > KEPT_BYTES for each in kept.values())
     return {"exit_status": status, "cut": cut, **{name: bytes(each[:KEPT_BYTES]) for name, each in kept.items()}}
+
+
+def _dying_with_us() -> Callable[[], object] | None:
+    """On Linux, a command ends if this process is killed. Left running, it could act after someone resolved it."""
+    prctl = getattr(ctypes.CDLL(None), "prctl", None)
+    return functools.partial(prctl, _PR_SET_PDEATHSIG, signal.SIGKILL) if prctl else None
 
 
 def _output_of(process: "subprocess.Popen[bytes]") -> Iterator[tuple[str, bytes]]:

@@ -41,7 +41,8 @@ class Unit:
 
 
 class Heap:
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], *, from_host: bool = False) -> None:
+        self._from_host = from_host
         self.globals = namespace
         self.anchors: dict[str, object] = {}
         self._anchor_names: dict[int, str] = {}
@@ -224,7 +225,7 @@ class Heap:
 
     def _context(self, class_keys: dict[int, str], names: Iterable[str]) -> Context:
         leaves = {id(leaf.thing): leaf for leaf in self._leaves_of(names).values()}
-        return Context(self._anchor_names, class_keys, leaves)
+        return Context(self._anchor_names, class_keys, self._from_host, leaves)
 
     def _forget_positions(self) -> list[Unit]:
         """Forget the tokens of touched generators and the like: no stored version matches them any longer."""

@@ -12,6 +12,7 @@ from coldboot import data
 from coldboot.errors import BadInput, Refused
 from coldboot.runtime.channel import Channel
 from coldboot.runtime.stopping import Stopper
+from coldboot.runtime.values import restore
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Remote:
 
     def _ask(self, operation: str, /, *args: Any, **kwargs: Any) -> Any:
         result, awaited = pickle.loads(self._link.call("provided", [self._handle.number, operation, args, kwargs], {}))
-        result = self._link.adopt(result, (getattr, (self, *args)) if operation == "getattr" else None)
+        result = self._link.adopt(result, (restore.member, (self, *args)) if operation == "getattr" else None)
         return _ready(result) if awaited else result
 
     def __getattr__(self, name: str) -> Any:

@@ -194,7 +194,7 @@ class Variables(MutableMapping[str, Any]):
 
     @cached_property
     def _heap(self) -> Heap:
-        return Heap(vars(make_main(self._find_global)))
+        return Heap(vars(make_main(self._find_global)), from_host=True)
 
     @contextmanager
     def _using(self, transaction: Transaction) -> Iterator[tuple[Heap, TransactionHost]]:

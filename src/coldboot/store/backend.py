@@ -187,6 +187,9 @@ class Backend(Protocol):
     def scrub(self) -> None:
         """Rewrite storage so that nothing erased or deleted is left in it. Safe to kill, and to repeat."""
 
+    def loose_bytes(self) -> int:
+        """The space that `scrub` would give back now, such as what killed commits left."""
+
     def needs_scrub(self) -> bool: ...
 
     def hold(self, group: str, token: str, *, durable: bool = False) -> None:

@@ -173,7 +173,7 @@ class Transaction:
             seq = self._append(writer, kind, parts)
             if self._erasures:
                 writer.erase(self._erasures, seq)
-                writer.delete_blobs(unneeded_blobs(writer))
+                writer.delete_blobs(_unneeded_blobs(writer))
             backend.probe("rows_written")
         self._seq = seq
         backend.probe("committed")
@@ -249,7 +249,7 @@ class Transaction:
             raise blobs.damaged_blob(address, "is missing, so nothing was committed")
 
 
-def unneeded_blobs(reader: Reader) -> list[str]:
+def _unneeded_blobs(reader: Reader) -> list[str]:
     needed = {address for _, listed in reader.blob_lists() for address in chain.addresses_in(listed)}
     return [address for address in reader.blob_addresses() if address not in needed]
 

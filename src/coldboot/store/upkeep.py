@@ -13,7 +13,7 @@ from coldboot.store.model import BRANCHES, EVERY_BRANCH, MAIN, Author, Part
 from coldboot.store.rewind import GC, RESTORE, UNDO
 from coldboot.store.session import Session
 from coldboot.store.store import Store
-from coldboot.store.transaction import Transaction, unneeded_blobs
+from coldboot.store.transaction import Transaction
 
 ERASE = "erase"
 KEEP_DAYS = 30.0
@@ -113,7 +113,7 @@ def gc(session: Session, keep_days: float, *, dry_run: bool) -> Collected:
                         freed_blobs.update(part.blobs)
                     else:
                         kept_blobs.update(part.blobs)
-            size += sum(map(reader.stored_bytes, (freed_blobs - kept_blobs) | set(unneeded_blobs(reader))))
+            size += sum(map(reader.stored_bytes, freed_blobs - kept_blobs)) + store.backend.loose_bytes()
         transaction.erase(doomed)
         summary = f"removed {len(doomed)} values that were not in use after entry {cutoff}"
         seq = transaction.commit(GC, summary, cutoff=cutoff) if doomed and not dry_run else 0

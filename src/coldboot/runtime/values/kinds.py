@@ -143,7 +143,7 @@ def type_name(kind: type) -> str:
 
 
 @cache
-def _is_installed(module: str) -> bool:
+def is_installed(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     in_site_packages = "-packages" in file or file.startswith(sysconfig.get_path("purelib"))
     return in_site_packages or module.partition(".")[0] in sys.stdlib_module_names
@@ -178,5 +178,5 @@ class Singletons:
         for home in homes:
             attributes = getattr(sys.modules.get(home), "__dict__", {}) if home != "__main__" else {}
             for name, value in list(attributes.items()):
-                if type(value) is kind and (_is_installed(home) or not getattr(value, "__dict__", None)):
+                if type(value) is kind and (is_installed(home) or not getattr(value, "__dict__", None)):
                     yield id(value), (home, name)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Protocol
 
-from coldboot.errors import NotFound, StoreError
+from coldboot.errors import Refused, StoreError
 from coldboot.runtime.values import restore
 from coldboot.runtime.values.chunks import Bytes, ChunkReader
 from coldboot.runtime.values.packing import Chunk
@@ -109,5 +109,5 @@ class Loader:
             return self._surroundings.anchors[name]
         self.missing_anchors.add(name)
         message = f"This refers to {name!r}, which the host provided once but has not provided in this process."
-        error = partial(NotFound, message, hint=f"Call ws.provide({name!r}, ...) before the cell.")
+        error = partial(Refused, message, hint=f"Call ws.provide({name!r}, ...) before the cell.")
         return Placeholder(error, (restore.anchor, (name,)))

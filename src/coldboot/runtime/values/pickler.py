@@ -53,6 +53,7 @@ class Context:
 
     anchors: Mapping[int, str]
     class_keys: Mapping[int, str]
+    from_host: bool  # the host's own modules may not be there when a cell loads the value
     leaves: dict[int, Leaf] = field(default_factory=dict)  # by id, so that a live object keeps its token
     singletons: kinds.Singletons = field(default_factory=kinds.Singletons)
 
@@ -186,11 +187,17 @@ class Pickler(pickle.Pickler):
         captured = {}
         if not kinds.is_cell_globals(thing.__globals__):
             home = kinds.module_of_globals(thing.__globals__)
-            if home is None:
+            if home is None or (self._context.from_host and not kinds.is_installed(home)):
                 home, captured = self._own_globals.setdefault(id(thing.__globals__), {}), captured_globals(thing)
         attributes = {name: getattr(thing, name) for name in _FUNCTION_ATTRIBUTES if hasattr(thing, name)}
         arguments = thing.__code__, home, thing.__closure__
         return restore.function, arguments, (attributes, captured), None, None, restore.fill_function
+
+    def _method(self, thing: Any) -> Any:
+        owner = thing.__self__
+        if id(owner) in self._context.anchors and getattr(owner, thing.__name__, None) == thing:
+            return restore.member, (owner, thing.__name__)
+        return (types.MethodType, (thing.__func__, owner)) if type(thing) is types.MethodType else self._plain(thing)
 
     def _cached_function(self, thing: Any) -> Any:
         if kinds.is_importable(thing):
@@ -303,13 +310,15 @@ _METHODS: dict[type, Callable[[Pickler, Any], Any]] = {
     types.CodeType: Pickler._code,
     types.CellType: Pickler._cell,
     types.FunctionType: Pickler._function,
+    types.MethodType: Pickler._method,
+    types.BuiltinMethodType: Pickler._method,
     functools._lru_cache_wrapper: Pickler._cached_function,
     pickle.PickleBuffer: Pickler._as_usual,
 }
 _FUNCTIONS: dict[type, Callable[[Any], Any]] = {
     **{
         kind: cloudpickle.Pickler.dispatch_table[kind]
-        for kind in (classmethod, staticmethod, property, types.MethodType, types.GetSetDescriptorType, typing.TypeVar)
+        for kind in (classmethod, staticmethod, property, types.GetSetDescriptorType, typing.TypeVar)
     },
     **dict.fromkeys((weakref.ref, weakref.WeakMethod), _weak_reference),
     **dict.fromkeys((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _weak_mapping),

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 
 from coldboot.runtime import source
 from coldboot.runtime.values import arrays, kinds
+from coldboot.runtime.values.placeholder import Placeholder
 
 
 class Loader(Protocol):
@@ -39,6 +40,13 @@ LOADER: ContextVar[Loader] = ContextVar("loader")
 def anchor(name: str) -> object:
     """An object of the host's, found again by name."""
     return LOADER.get().anchor(name)
+
+
+def member(owner: object, name: str) -> object:
+    """An attribute of such an object. If the host has not provided that yet, this fails only when it is used."""
+    if type(owner) is Placeholder:
+        return Placeholder(owner._coldboot_error, (member, (owner, name)))
+    return getattr(owner, name)
 
 
 def lost(token: str, kind: str, reason: str) -> object:

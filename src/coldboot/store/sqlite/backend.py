@@ -81,10 +81,8 @@ class SQLiteBackend:
         with translated(self._state), locked(self._state):
             marker = self._packs.scrub_marker
             mark = marker.read_text() if marker.exists() else None
-            for pack in self._packs.names():
-                with suppress(FileNotFoundError):  # its commit failed, and took it away
-                    if not is_locked(self._packs.folder / pack):
-                        self._repack(pack)
+            for pack, blobs, _ in self._loose_packs():
+                self._repack(pack, blobs)
             if self._packs.folder.exists():
                 sync_folder(self._packs.folder)
             folder.remove_leftovers(self._state)
@@ -92,11 +90,25 @@ class SQLiteBackend:
             if mark is not None:
                 self._vacuum(mark)
 
-    def _repack(self, pack: str) -> None:
-        with self.reading() as reader:
-            blobs = reader.blobs_in(pack)
-        if blobs and sum(length for _, _, length in blobs) >= self._packs.size(pack):
-            return
+    def loose_bytes(self) -> int:
+        with translated(self._state):
+            return sum(loose for _, _, loose in self._loose_packs())
+
+    def _loose_packs(self) -> Iterator[tuple[str, list[tuple[bytes, int, int]], int]]:
+        """Each finished pack that has bytes which no blob uses, with its blobs and the number of those bytes."""
+        for pack in self._packs.names():
+            try:
+                if is_locked(self._packs.folder / pack):
+                    continue
+            except FileNotFoundError:  # its commit failed, and took it away
+                continue
+            with self.reading() as reader:
+                blobs = reader.blobs_in(pack)
+            loose = self._packs.size(pack) - sum(length for _, _, length in blobs)
+            if loose > 0 or not blobs:
+                yield pack, blobs, max(loose, 0)
+
+    def _repack(self, pack: str, blobs: list[tuple[bytes, int, int]]) -> None:
         if blobs:
             new, offered = NewPack(self._packs), False
             try:
@@ -108,7 +120,7 @@ class SQLiteBackend:
             finally:
                 new.close(keep=offered)
             self.probe("pack_moved")
-        (self._packs.folder / pack).unlink()
+        (self._packs.folder / pack).unlink(missing_ok=True)
 
     def _vacuum(self, mark: str) -> None:
         """Deleted rows linger in free pages and in the log until both are rewritten."""
