@@ -59,7 +59,8 @@ def test_after_erase_the_text_is_in_no_file_and_the_chain_verifies(ws, folder, p
     ws.exec(NOISE.format("kept", 0)), ws.boot()
     plant(ws)
     seq = ws.journal.entries()[-1].seq
-    ws.boot(), ws.handoff(), ws.boot(), ws.restore(1), ws.undo(), ws.handoff()  # each may quote it, or point to it
+    ws.boot(), ws.handoff(), ws.boot()  # each may quote it
+    ws.exec("later = 1"), ws.restore(1), ws.undo(), ws.handoff()  # or point to it
     assert holds(folder)
     with coldboot.open(folder) as bystander:
         bystander.kv.put("other", 1)
@@ -116,7 +117,13 @@ def test_gc_keeps_its_retention_and_whatever_a_branch_uses(ws, folder):
 
 
 def test_gc_removes_what_a_killed_commit_left_and_spares_one_in_progress(ws, folder):
-    program = "import coldboot, sys; from support import processes as p; ws = coldboot.open(); p.at_point(ws, 'blobs_durable', {}); ws.exec(sys.argv[1])"
+    program = """
+        import coldboot, sys
+        from support import processes as p
+        ws = coldboot.open()
+        p.at_point(ws, "blobs_durable", {})
+        ws.exec(sys.argv[1])
+    """
     processes.run(folder, program.format("p.die"), NOISE.format("dead", 1), status=-9)
     live = processes.start(folder, program.format("lambda: (print(), input())"), NOISE.format("live", 2))
     live.stdout.readline()
@@ -166,7 +173,13 @@ def test_importing_an_older_copy_frees_no_key_and_revives_no_approval(ws, folder
 
 
 def test_an_export_is_one_moment_while_others_write_and_collect(ws, folder):
-    program = "import coldboot; from support.storms import *; ws = coldboot.open()\nwhile True: ws.exec(NEXT_CELL); ws.gc(keep_days=0); print()"
+    program = """
+        import coldboot
+        from support import storms
+        ws = coldboot.open()
+        while True:
+            ws.exec(storms.NEXT_CELL), ws.gc(keep_days=0), print()
+    """
     ws.exec(storms.FIRST_CELL)
     writer = processes.start(folder, program)
     for number in range(5):

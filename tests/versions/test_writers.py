@@ -150,7 +150,12 @@ def test_joining_a_live_run_and_starting_a_new_one_fence_nobody(folder, ws):
 
 
 def test_processes_that_join_a_dead_run_together_take_it_over_once(folder, ws):
-    joiner = "import coldboot, sys; ws = coldboot.open(run='r'); input(); ws.kv.put(sys.argv[1], 1); print(); input(); ws.kv.put(sys.argv[1], 2)"
+    joiner = """
+        import coldboot, sys
+        ws = coldboot.open(run="r")
+        for value in (1, 2):
+            input(), ws.kv.put(sys.argv[1], value), print()
+    """
     processes.run(folder, "import coldboot, os; ws = coldboot.open(run='r'); ws.boot(); os._exit(0)")
     joiners = [processes.start(folder, joiner, number) for number in range(4)]
     for each in joiners:
@@ -161,7 +166,12 @@ def test_processes_that_join_a_dead_run_together_take_it_over_once(folder, ws):
 
 
 def test_a_lease_is_renewed_while_its_process_runs_and_lapses_when_it_cannot(folder, ws, monkeypatch):
-    program = "import coldboot, coldboot.store.sqlite.holds as h; h.LEASE_SECONDS = 0.1; ws = coldboot.open(); ws.boot(); print(); input()"
+    program = """
+        import coldboot.store.sqlite.holds
+        coldboot.store.sqlite.holds.LEASE_SECONDS = 0.1
+        ws = coldboot.open()
+        ws.boot(), print(), input()
+    """
     holder = processes.start(folder, program)
     holder.stdout.readline()
     [file] = folder.glob(".coldboot/state/holds/run.*")

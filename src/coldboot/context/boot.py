@@ -48,12 +48,12 @@ def boot(
         raise BadInput(f"The budget is {budget!r}.", hint="Give a number of tokens, such as 2000.")
     if job is not None and (not isinstance(job, str) or len(job) > MAX_JOB_CHARACTERS):
         raise BadInput("A job is text of at most 1 MiB.", hint="Say what this run is to do.")
-    store, runs = session.store, session.runs
+    store, runs, job = session.store, session.runs, (job or "").strip()
     runs.record_deaths(session.branch)
     run = runs.current or new_id()
     while True:
         snapshot, history = store.head(), _History(session, ledger, run)
-        task = (job or "").strip() or history.job_of(run)
+        task = job or history.job_of(run)
         sections = {
             "Identity": [_document(each, _IDENTITY) for each in settings.identity],
             "Constraints": [_document(each, _CONSTRAINTS) for each in settings.constraints],
@@ -68,14 +68,21 @@ def boot(
             if store.last(Query(after=snapshot, kind=ERASE)):  # the page may quote what has just been erased
                 continue
             transaction.attach(QUOTED, page.text)
-            if task:
-                transaction.attach("job", task)
+            if job:
+                transaction.attach("job", job)
             files = {
                 each.name: sha256(each.text.encode()).hexdigest() for each in settings.identity + settings.constraints
             }
             summary = f"booted for: {one_line(task, 80)}" if job else "booted"
             try:
-                transaction.commit(BOOT, summary, files=files, tokens=page.tokens, quotes=sorted(history.quotes))
+                transaction.commit(
+                    BOOT,
+                    summary,
+                    files=files,
+                    tokens=page.tokens,
+                    job_in=None if job else history.job_entry(run),
+                    quotes=sorted(history.quotes),
+                )
             except Conflict:
                 if not store.last(Query(after=snapshot, kind=ERASE)):
                     raise
@@ -99,13 +106,17 @@ class _History:
         self._ledger = ledger
         self._run = run
 
-    def job_of(self, run: str) -> str:
+    def job_entry(self, run: str) -> int | None:
+        """The boot that last gave a run its job."""
         entry = self._store.last(Query(run=run, kind=BOOT))
-        return self._quote(entry, "job") if entry else ""
+        return self._store.facts(entry.seq)["job_in"] or entry.seq if entry else None
 
-    def _quote(self, entry: Entry, part: str) -> str:
-        self.quotes.add(entry.seq)
-        return str(self._store.contents(entry.seq, part).get(part, ""))
+    def job_of(self, run: str) -> str:
+        return self._quote(seq, "job") if (seq := self.job_entry(run)) else ""
+
+    def _quote(self, seq: int, part: str) -> str:
+        self.quotes.add(seq)
+        return str(self._store.contents(seq, part).get(part, ""))
 
     def blocks(self, provided: Mapping[str, str]) -> list[Block]:
         handoff = self._store.last(Query(kind=HANDOFF))
@@ -160,8 +171,8 @@ class _History:
     def _handoff(self, entry: Entry | None) -> Block:
         lines = []
         if entry:
-            lines = [f"> {line}" for line in _paragraphs(self._quote(entry, "text"))]
-            lines += [f"The journal shows: {witnessed}" for witnessed in [self._quote(entry, QUOTED)] if witnessed]
+            lines = [f"> {line}" for line in _paragraphs(self._quote(entry.seq, "text"))]
+            lines += [f"The journal shows: {witnessed}" for witnessed in [self._quote(entry.seq, QUOTED)] if witnessed]
         heading = f"Last handoff, from {entry.actor} at {entry.at:%Y-%m-%d %H:%M} UTC:" if entry else ""
         return lines_block("last handoff", heading, f"coldboot show {entry and entry.seq}", _HANDOFF, lines)
 

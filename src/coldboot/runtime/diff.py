@@ -139,7 +139,8 @@ def _in_variable(before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]
         is_rows = "columns" in old or len(old["shape"]) == len(new["shape"]) == 1
         if not is_rows:
             yield f"shape: {tuple(old['shape'])} -> {tuple(new['shape'])}"
-        elif old["shape"][0] != new["shape"][0]:
+            return
+        if old["shape"][0] != new["shape"][0]:
             yield f"rows: {old['shape'][0]:,} -> {new['shape'][0]:,}"
     if "columns" in before["outline"] and "columns" in after["outline"]:
         yield from _in_table(before, after)

@@ -79,9 +79,10 @@ class LockFile:
 os.register_at_fork(after_in_child=LockFile.close_all)
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Path, probe: int = fcntl.LOCK_SH) -> bool:
+    """The usual probe sees only exclusive locks, so two that probe at once do not see each other."""
     with closing(LockFile(path, os.O_RDONLY)) as file:
-        return not file.try_lock(fcntl.LOCK_SH)
+        return not file.try_lock(probe)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Making, replacing and removing a `state/` folder. After a kill at any instant it is the old one or the new."""
 
+import fcntl
 import os
 import shutil
 import sqlite3
@@ -70,7 +71,7 @@ def draft_beside(state: Path) -> Iterator[Path]:
         state.parent.mkdir(parents=True, exist_ok=True)
         draft.mkdir(mode=0o700)
     try:
-        with locked(draft):
+        with locked(draft, shared=True):
             yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -120,7 +121,7 @@ def leftovers(state: Path) -> list[Path]:
     """What a killed import or destroy left beside the store."""
     ready = [state.with_suffix(".ready")] if state.exists() else []
     found = [*state.parent.glob(f"{state.name}.old-*"), *state.parent.glob(f"{state.name}.draft-*"), *ready]
-    return [path for path in found if path.is_dir() and not is_locked(path)]
+    return [path for path in found if path.is_dir() and not is_locked(path, fcntl.LOCK_EX)]
 
 
 def remove_leftovers(state: Path) -> None:

@@ -1,0 +1,29 @@
+# Each target makes .venv and installs what it needs, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+export CSV
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-demo
+	@$(BIN)/python examples/demo.py $${CSV:+"$$CSV"}
+
+test: .venv/has-dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python bench $(ONLY)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "coldboot needs Python 3.11 or later: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[$*]'
+	@touch $@

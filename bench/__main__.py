@@ -1,0 +1,15 @@
+"""Run the benchmarks, or those that are named. Each prints Markdown tables for docs/benchmarks.md."""
+
+import importlib
+import sys
+
+import measure
+
+ALL = ["cells", "growth", "effects", "kills"]
+
+if unknown := set(sys.argv[1:]) - set(ALL):
+    sys.exit(f"There is no benchmark {unknown.pop()!r}. These exist: {', '.join(ALL)}.")
+print(measure.machine())
+for name in sys.argv[1:] or ALL:
+    importlib.import_module(name).main()
+print(f"\nTargets missed: {len(measure.misses)}")

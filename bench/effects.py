@@ -1,0 +1,55 @@
+"""What an effect costs beside two bare durable commits, and beside a DBOS step."""
+
+import sqlite3
+import tempfile
+from contextlib import closing
+from itertools import count
+
+from dbos import DBOS
+from measure import Cost, heading, ratio, row, side_by_side
+
+import coldboot
+
+BATCH = 50
+
+
+def pay(invoice, cents):
+    return {"invoice": invoice}
+
+
+def main():
+    numbers = count()
+    with tempfile.TemporaryDirectory() as folder, coldboot.open(folder) as ws, closing(bare_ledger(folder)) as ledger:
+        DBOS(config={"name": "bench", "system_database_url": f"sqlite:///{folder}/dbos.db", "log_level": "ERROR"})
+        step = DBOS.step()(pay)
+
+        @DBOS.workflow()
+        def steps():
+            for _ in range(BATCH):
+                step(next(numbers), 100)
+
+        def bare():
+            for _ in range(BATCH):
+                key = f"pay:{next(numbers)}"
+                ledger.execute("INSERT INTO effects VALUES (?, 'pending')", (key,))
+                ledger.execute("UPDATE effects SET status = 'done' WHERE key = ?", (key,))
+
+        def ours():
+            for _ in range(BATCH):
+                ws.effects.once(f"pay:{(number := next(numbers))}", pay, (number, 100))
+
+        DBOS.launch()
+        floor, effect, dbos = (Cost(cpu / BATCH, wall / BATCH) for cpu, wall in side_by_side([bare, ours, steps], 21))
+        DBOS.destroy()
+    heading(
+        "One effect: CPU ms (wall ms)", "Two bare commits", "coldboot", "Ratio of wall time", "Target", "A DBOS step"
+    )
+    row(floor, effect, *ratio(effect.wall / floor.wall, at_most=1.25), dbos)
+
+
+def bare_ledger(folder):
+    ledger = sqlite3.connect(f"{folder}/bare.db", isolation_level=None)
+    ledger.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE effects (key TEXT PRIMARY KEY, status TEXT)"
+    )
+    return ledger

@@ -1,0 +1,157 @@
+"""The main job: an agent is killed part-way, and a new process carries on.
+
+    python examples/demo.py [TABLE.csv]
+
+The agent is a script, with no model behind it. Everything else is real: the table, the receiver, the SIGKILL.
+"""
+
+import csv
+import io
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import urllib.error
+import urllib.request
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import coldboot
+from coldboot import text
+
+SHARED_TABLE = Path(__file__).resolve().parents[2] / "shared/data/tables/penguins.csv"
+JOB = "Analyse table.csv and post the report, once."
+
+# Each step is a cell and the variable that it leaves. The agent skips those that it finds done.
+STEPS = {
+    "table": "import coldboot, pandas\ntable = pandas.read_csv('table.csv')",
+    "means": """
+numbers = table.select_dtypes("number")
+labels = [name for name in table if 2 <= table[name].nunique() <= 12]
+label = next((name for name in labels if name not in numbers), labels[0] if labels else None)
+groups = table[label] if label else table.index.map(lambda row: "all")
+means = numbers.drop(columns=label, errors="ignore").iloc[:, :4].groupby(groups).mean().round(1)
+""".strip(),
+    "report": "report = f'{len(table)} rows. Means by {label or \"table\"}:\\n{means.to_string()}'",
+    "receipt": "receipt = coldboot.current().effects.once('report:1', post, (report,), lookup=find)",
+}
+
+
+def agent(address):
+    """One life of the agent. It knows nothing but what coldboot tells it."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(report):
+        """Posts the report."""
+        return json.load(direct.open(address, report.encode()))
+
+    def find(key):
+        """Asks the receiver whether the report arrived."""
+        try:
+            return json.load(direct.open(address))
+        except urllib.error.HTTPError as error:
+            if error.code == 404:
+                raise coldboot.NotDone from None
+            raise
+
+    with coldboot.open(actor="analyst", runtime="worker") as ws:
+        ws.provide("post", post)
+        ws.provide("find", find)
+        print(ws.boot(JOB).text)
+        for name, code in STEPS.items():
+            if name in ws.vars:
+                print(f"agent: {name} is there already")
+                continue
+            print(f"agent: working out {name}")
+            if error := ws.exec(code).error:
+                sys.exit(f"agent: {error.type}: {error.message}")
+        ws.handoff(f"Posted the report. The receiver's receipt is {ws.vars['receipt']}.")
+
+
+class Receiver(HTTPServer):
+    """Keeps every report that it is sent, so a repeat would show."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.reports = []
+        self.victim = None
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.reports.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        if self.server.victim:  # the worst moment: it has happened, and the agent never hears so
+            self.server.victim.send_signal(signal.SIGKILL)
+            self.server.victim.wait()
+        self.do_GET()
+
+    def do_GET(self):
+        with suppress(OSError):
+            self.send_response(200 if self.server.reports else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps({"id": len(self.server.reports)}).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+def read_table(given):
+    """The table as clean CSV, whatever its encoding and separator, and with no title or empty rows."""
+    if given is None and not SHARED_TABLE.exists():
+        from sklearn.datasets import load_wine
+
+        print("Skipped the shared tables, which are not here. Using the UCI wine data that scikit-learn ships.")
+        return load_wine(as_frame=True).frame.to_csv(index=False)
+    path = Path(given or SHARED_TABLE)
+    print(f"Using {path.name}.")
+    content = text.decode(path.read_bytes(), path.name)
+    readings = [list(csv.reader(io.StringIO(content), delimiter=each, skipinitialspace=True)) for each in ",;\t|"]
+    rows = max(readings, key=lambda rows: sorted(map(len, rows))[len(rows) // 2] if rows else 0)
+    rows = [[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))]
+    if len(rows) < 2:
+        raise ValueError(f"{path.name} needs a header and at least one row")
+    while len(rows) > 2 and len(rows[-1]) > 1 and sum(map(bool, rows[0])) < max(2, len(rows[-1]) // 2):
+        del rows[0]
+    clean = io.StringIO()
+    csv.writer(clean).writerows(rows)
+    return clean.getvalue()
+
+
+def title(words):
+    print(f"\n=== {words} ===\n")
+
+
+def main(given=None):
+    try:
+        table = read_table(given)
+    except (OSError, ValueError, csv.Error) as error:
+        sys.exit(f"Error: {error}\nHint: Give the path of a CSV file, as in `make demo CSV=sales.csv`.")
+    folder, receiver = Path(tempfile.mkdtemp(prefix="coldboot-demo-")), Receiver()
+    (folder / "table.csv").write_text(table, encoding="utf-8")
+    threading.Thread(target=receiver.serve_forever, daemon=True).start()
+    life = [sys.executable, "-u", Path(__file__).resolve(), "--agent", f"http://127.0.0.1:{receiver.server_port}"]
+    try:
+        title("The first process")
+        receiver.victim = subprocess.Popen(life, cwd=folder)
+        if receiver.victim.wait() != -signal.SIGKILL:
+            sys.exit("Error: The agent ended before it could be killed.\nHint: Its last line says why.")
+        receiver.victim = None
+        title("Killed with SIGKILL, just after the receiver took the report. A new process")
+        subprocess.run(life, cwd=folder, check=True)
+        title(f"The receiver holds {len(receiver.reports)} report")
+        print(*receiver.reports, sep="\n")
+        for words in (["log"], ["why", "report"], ["verify"]):
+            title(f"coldboot {' '.join(words)}")
+            subprocess.run([sys.executable, "-m", "coldboot", *words], cwd=folder, check=True)
+    finally:
+        shutil.rmtree(folder)
+    sys.exit(0 if len(receiver.reports) == 1 else "Error: The report should have arrived exactly once.")
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    agent(sys.argv[2]) if sys.argv[1:2] == ["--agent"] else main(*sys.argv[1:2])
