@@ -292,6 +292,8 @@ def open(
         raise BadInput(f"There is no runtime {runtime!r}.", hint=f"Use one of: {', '.join(RUNTIMES)}.")
     if os.environ.get(CELL_VARIABLE) == str(project):
         raise refused_in_cell("open its own workspace a second time (coldboot.current() is that workspace)")
+    if count_tokens is not None and not callable(count_tokens):
+        raise BadInput("count_tokens is not a function.", hint="Pass one that takes text and returns its tokens.")
     branch = MAIN if branch is None else check_key("branch name", branch)
     store = opening.open_store(project, create=create)
     try:

@@ -1,5 +1,6 @@
 """coldboot once: any command as an effect."""
 
+import json
 import signal
 import subprocess
 
@@ -44,7 +45,7 @@ def test_a_failing_command_is_in_doubt_until_a_person_resolves_it(ws, folder):
 
 def test_a_command_that_cannot_start_frees_its_key(ws):
     assert "could not be started" in coldboot("once", "k", "--", "./absent", status=1).stderr
-    assert json_of("once", "k", "--", "echo", "$HOME; x")["stdout"] == "$HOME; x\n"
+    assert json.loads(coldboot("once", "k", "--json", "--", "echo", "$HOME; x").stdout)["stdout"] == "$HOME; x\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

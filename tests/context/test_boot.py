@@ -52,6 +52,14 @@ def test_a_death_is_told_until_a_run_that_heard_of_it_hands_off(ws, folder):
     assert "report:1" in ws.boot().text
 
 
+def test_a_run_that_is_taken_over_is_told_so_and_keeps_its_job(folder):
+    processes.run(folder, DIES, status=-9, env={"COLDBOOT_RUN": "nightly"})
+    with coldboot.open(folder, run="nightly") as ws:
+        text = ws.boot().text
+    assert "Run nightly (night) was interrupted" in text
+    assert text.endswith("# Job\nSend the report\n")
+
+
 def test_a_live_or_idle_run_is_not_a_dead_one(ws, folder):
     program = "import coldboot; ws = coldboot.open(); ws.boot(); ws.exec('n = 1'); print(); input()"
     other = processes.start(folder, program)

@@ -8,6 +8,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -116,6 +117,36 @@ def test_async_functions_and_lookups(ws, sent):
 
     asyncio.run(main())
     assert sorted(sent) == [1, 2, 4]
+
+
+def test_a_lambda_that_returns_a_coroutine_is_awaited_on_a_replay_too(ws):
+    async def main():
+        return [await ws.effects.once("k", lambda: asyncio.sleep(0, n)) for n in (1, 2)]  # noqa: B023
+
+    assert asyncio.run(main()) == [1, 1]
+
+
+def test_an_inner_effects_refusal_does_not_free_the_outer_key(ws, pay):
+    def refuse():
+        raise coldboot.NotDone
+
+    with pytest.raises(coldboot.NotDone):
+        ws.effects.once("outer", lambda: pay("a") and ws.effects.once("inner", refuse))
+    assert {each.key: each.status for each in ws.effects.list()} == {"outer": "unknown", "inner": "failed"}
+
+
+def test_what_a_partial_binds_counts_as_arguments(ws, pay):
+    ws.effects.once("k", partial(pay, "a", memo=object()), (5,))
+    with pytest.raises(coldboot.EffectMismatch, match="invoice was 'a', now 'b'"):
+        ws.effects.once("k", partial(pay, "b", 5))
+
+
+def test_a_lookup_that_returns_none_warns_and_a_resend_is_no_way_around_approval(ws):
+    interrupt(ws, "k")
+    with pytest.raises(coldboot.LedgerWarning, match="raise NotDone"):
+        ws.effects.once("k", pytest.fail, lookup={}.get)
+    with pytest.raises(coldboot.EffectUnknown):
+        ws.effects.once("k", pytest.fail, approval=True, dedupe_for=99)
 
 
 def test_one_winner_among_threads(ws, pay, sent):
@@ -248,6 +279,10 @@ LOOP.append(LOOP)
         lambda effects, pay: effects.wrap(pay, key="pay:{invoice}", retries=3),
         lambda effects, pay: effects.wrap(pay, key="pay:{invoice}")(None),
         lambda effects, pay: effects.wrap(pay, key="pay:{memo}", ignore=["memo"])("a", memo=object()),
+        lambda effects, pay: effects.once("k", pay, ("a",), ignore=None),
+        lambda effects, pay: effects.once("k", lambda: (yield)),
+        lambda effects, pay: effects.wrap(5, key="k"),
+        lambda effects, pay: effects.list(limit="x"),
         lambda effects, pay: effects.approve("absent"),
         lambda effects, pay: effects.list(status="lost"),
     ],

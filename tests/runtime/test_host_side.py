@@ -221,3 +221,9 @@ def test_a_cell_cannot_do_what_is_for_the_host(either, through, call):
     either.exec("import coldboot; x = 1")
     assert "A cell cannot" in either.exec(f"{through}.{call}", timeout=20).error.message
     assert [entry.kind for entry in either.journal.entries()] == ["cell", "cell"]
+
+
+def test_nor_can_a_thread_that_it_starts(either):
+    code = "import coldboot, concurrent.futures as f\n"
+    code += "f.ThreadPoolExecutor().submit(lambda: coldboot.open().effects.approve('k')).result()"
+    assert "A cell cannot" in either.exec(code).error.message

@@ -109,6 +109,7 @@ class Machine:
         common, theirs = sorted(self.seen_by(other) & self.seen_by(self.ws.branch)), self.branches[other]
         base = {name: slot.value for seq in common for name, slot in self.writes[seq].items()}
         changed = [name for name in NAMES if theirs.value(name) not in (base.get(name), self.here.value(name))]
+        changed = [name for name in changed if theirs.value(name) not in self.erased]
         conflicts = [name for name in changed if self.here.value(name) != base.get(name)]
         if conflicts and prefer is None:
             with pytest.raises(coldboot.Conflict) as conflict:

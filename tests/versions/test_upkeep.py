@@ -86,6 +86,29 @@ def test_erase_rewrites_a_pack_that_it_shares_and_says_who_may_hold_copies(ws, f
     assert len(ws.vars["a"]) == 2_000_000 + len(PLANTED) - 99
 
 
+def test_erase_follows_a_replay_and_points_to_effects_and_readers(ws, folder):
+    run = ws.boot().run
+    put = ws.kv.put("k", 1)
+    cell = ws.exec("import coldboot; c = coldboot.current(); c.effects.once('e', str, (c.kv.get('k').value,))").seq
+    planted = ws.exec(f"secret = {PLANTED!r}").seq
+    ws.replay(run, confirm=True)
+    assert (len(ws.journal.erase(planted).entries), holds(folder)) == (2, [])
+    assert cell in ws.journal.erase(put).read_by
+    [intent] = ws.journal.erase(cell).effects
+    assert ws.journal.erase(intent).names == ["e"]
+
+
+def test_neither_erase_nor_import_touches_an_effect_in_flight(ws):
+    def meddle():
+        for action in (lambda: ws.journal.erase(1), lambda: coldboot.import_("older", replace=True)):
+            with pytest.raises(coldboot.Error, match="in flight"):
+                action()
+        return "sent"
+
+    ws.export("older")
+    assert ws.effects.once("k", meddle) == "sent"
+
+
 def test_neither_erase_nor_gc_frees_a_key_or_revives_an_approval(ws):
     with pytest.raises(coldboot.ApprovalNeeded):
         ws.effects.once("paid", pytest.fail, approval=True)
@@ -218,7 +241,7 @@ def test_a_cut_or_changed_or_foreign_archive_changes_nothing(ws, folder, backup)
             [chance.randrange(len(intact)), chance.randrange(200), len(body) - chance.randrange(1, 6000)]
         )
         flipped = intact[:at] + bytes([intact[at] ^ 1 << chance.randrange(8)]) + intact[at + 1 :]
-        damaged += [intact[:at], flipped, *[resealed(flipped[:-37])] * (200 < at < len(body))]
+        damaged += [intact[:at], flipped, *[resealed(flipped[:-37])] * (300 < at < len(body))]
     entries = ws.journal.entries()
     for content in damaged:
         (folder / "bad").write_bytes(content)

@@ -116,7 +116,9 @@ def test_a_dropped_branch_is_gone_but_its_children_and_entries_are_not(ws, side)
         ),
         *("merge('absent')", "merge('main')", "merge('side', prefer='mine')", "drop('main')", "drop('absent')"),
         *("restore(99)", "restore(-1)", "restore('1')", "diff(1, 99)", "diff('absent', 1)", "diff('run:absent', 1)"),
+        *("journal.entries(kind=[1])", "journal.entries(since='x')"),
         *(
+            "fork('x', at=(1,))",
             "diff(None, 1)",
             "journal.erase(99)",
             "journal.show(0)",

@@ -32,12 +32,15 @@ class Settings:
     run: str | None = None
     json: bool = False
 
-    def project(self) -> Path:
-        """The nearest folder with a .coldboot in it, as git finds its own. Failing that, the current one."""
+    def here(self) -> Path:
         if self.folder is not None:
             os.chdir(self.folder)
             self.folder = None
-        here = Path.cwd()
+        return Path.cwd()
+
+    def project(self) -> Path:
+        """The nearest folder with a .coldboot in it, as git finds its own. Failing that, the current one."""
+        here = self.here()
         return next((each for each in (here, *here.parents) if (each / ".coldboot").is_dir()), here)
 
     def open(self, *, create: bool = False, runtime: str = "inline") -> "coldboot.Workspace":

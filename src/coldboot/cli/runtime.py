@@ -30,7 +30,7 @@ def exec_(settings: Settings, file: str | None, code: str | None, timeout: float
     """
     if (file is None) == (code is None):
         raise click.UsageError("Give either -c CODE or a FILE (- for standard input).")
-    settings.project()
+    settings.here()
     if file is not None:
         code = read_text(file, _LONGEST_SCRIPT, python=True)
     # As `python` does, but last, so that a project's own random.py cannot break coldboot.

@@ -56,7 +56,7 @@ def import_(settings: Settings, file: str, trust: bool, replace: bool) -> None:
     \b
     coldboot import backup.coldboot --trust
     """
-    project = settings.project()
+    project = settings.here()  # never a parent's, which --replace would discard
     with progress("Importing") as advance:
         done = coldboot.import_(file, project, trust=trust, replace=replace, progress=advance)
     settings.show(done, f"Imported {counted(done.entries, 'entry', 'entries')} into {project / '.coldboot'}.")
@@ -99,6 +99,7 @@ def erase(settings: Settings, seq: int) -> None:
     lines += [f"It held the values of: {', '.join(done.names)}"] * bool(done.names)
     lines += [f"Some of the same bytes stay, for {_entries(done.shared_with)}."] * bool(done.shared_with)
     lines += [f"What it wrote was read by {_entries(done.read_by)}, which may hold copies."] * bool(done.read_by)
+    lines += [f"Its effects keep their own arguments and results, in {_entries(done.effects)}."] * bool(done.effects)
     settings.show(done, [*lines, "Exports and backups are not affected."])
 
 

@@ -49,6 +49,7 @@ def boot(
     if job is not None and (not isinstance(job, str) or len(job) > MAX_JOB_CHARACTERS):
         raise BadInput("A job is text of at most 1 MiB.", hint="Say what this run is to do.")
     store, runs, job = session.store, session.runs, (job or "").strip()
+    session.author()  # joins the run that was asked for, which may be a takeover
     runs.record_deaths(session.branch)
     run = runs.current or new_id()
     while True:
@@ -157,7 +158,9 @@ class _History:
         ended = [(run, "died") for run in runs.with_status(DIED, _UNFINISHED_RUNS)]
         idle = (run for run in runs.with_status(OPEN, _UNFINISHED_RUNS + 1) if runs.liveness(run) is None)
         ended += [(run, "is idle, with no handoff") for run in idle if run.id != self._run]
-        lines = (self._ending(run, fate) for run, fate in ended if run.seq > since)
+        lines = [self._ending(run, fate) for run, fate in ended if run.seq > since]
+        if (own := runs.get(self._run)) and own.epoch:
+            lines.insert(0, self._ending(own, "was interrupted, and is taken over now"))
         return [line for line in lines if line]
 
     def _ending(self, run: Run, fate: str) -> str:

@@ -1,5 +1,6 @@
 """An effect's arguments by name, and how two calls differ."""
 
+import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,10 +25,18 @@ class Call:
             )
         if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
             raise BadInput(f"Effect {key!r} needs args as a tuple and kwargs as a dict.", hint="Write args=(value,).")
+        bound: set[int | str] = set()
+        while isinstance(function, functools.partial):  # what it binds is as much a part of the action
+            first, named = function.args, function.keywords
+            bound = {*range(len(first)), *named, *(each + len(first) if isinstance(each, int) else each for each in bound)}
+            function, args, kwargs = function.func, (*first, *args), {**named, **kwargs}
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise BadInput(f"Effect {key!r} is a generator, which a call does not run.", hint="Use a plain function.")
         self.function = function
         self.name = getattr(function, "__qualname__", type(function).__name__)
         self.positions = [f"args[{place}]" for place in range(len(args))]
         self.defaults: dict[str, Any] = {}
+        self.gave_awaitable = False
         self._keywords = list(kwargs)
         signature = None
         with suppress(ValueError):  # some builtins have none
@@ -35,6 +44,7 @@ class Call:
         if signature:
             self._bind(key, signature, args, kwargs)
         self.values = dict(zip(self.positions, args, strict=True)) | dict(kwargs)
+        self.optional = [*self.defaults, *(self.positions[each] if isinstance(each, int) else each for each in bound)]
 
     def _bind(self, key: str, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         parameters = signature.parameters.values()
@@ -52,13 +62,13 @@ class Call:
         self.defaults = {p.name: p.default for p in parameters if p.name not in passed and p.default is not p.empty}
 
     def stored(self, key: str, ignore: Sequence[str]) -> dict[str, Any]:
-        """Ignored and default arguments are left out if they have no stored form; any other is an error."""
+        """Ignored, default and partial's arguments are left out if they have no stored form; any other is an error."""
         stored = {}
         for name, value in (self.values | self.defaults).items():
             try:
                 stored[name] = data.encode(value)
             except data.NoStoredForm as problem:
-                if name not in ignore and name not in self.defaults:
+                if name not in ignore and name not in self.optional:
                     raise BadInput(
                         f"Argument {name} of effect {key!r} cannot be recorded: {problem}. Nothing was sent.",
                         hint=f"Pass plain data, or add {name!r} to `ignore` if it does not define the action.",
@@ -66,7 +76,9 @@ class Call:
         return stored
 
     def __call__(self) -> Any:
-        return self.function(*(self.values[n] for n in self.positions), **{n: self.values[n] for n in self._keywords})
+        result = self.function(*(self.values[n] for n in self.positions), **{n: self.values[n] for n in self._keywords})
+        self.gave_awaitable = inspect.isawaitable(result)
+        return result
 
 
 def differences(recorded: Mapping[str, Any], now: Mapping[str, Any], ignore: Sequence[str]) -> dict[str, str]:

@@ -27,15 +27,14 @@ from coldboot.effects.model import (
 from coldboot.errors import ApprovalNeeded, BadInput, Conflict, EffectMismatch, EffectPending, Error, NotFound, Refused
 from coldboot.store import chain
 from coldboot.store.backend import Liveness, Query
-from coldboot.store.model import EVERY_BRANCH, MAIN, Author, Record, Space, check_key
+from coldboot.store.model import CALLS, EVERY_BRANCH, MAIN, Author, Record, Space, check_count, check_key
 from coldboot.store.session import OpenCell, Session, refuse_in_any_cell
 from coldboot.store.transaction import Transaction
 
 EFFECTS = Space("effect", history=True)
 INTENT = "effect.intent"
 MAX_ARGUMENT_BYTES = 16 << 20
-_GROUP = "effect"
-_Attempt = tuple[Author, str, dict[str, Any], OpenCell | None]
+_Attempt = tuple[Author, str, dict[str, Any], int, OpenCell | None]
 
 
 class StoreLedger:
@@ -78,12 +77,12 @@ class StoreLedger:
         if changes:
             raise _mismatch(key, changes)
         if record.tag == DONE:
-            self._tell_cell(key, DONE, replayed=True)
+            self._tell_cell(key, DONE, record.seq, replayed=True)
             return replay_of(record)
         if record.tag == WAITING and _is_blank(record):
             return self._start(transaction, request, gated=True)
         if record.tag in (WAITING, DENIED):
-            raise self._approval_needed(record.key, record)
+            raise self._approval_needed(key, record.seq, denied=record.tag == DENIED)
         if record.tag == APPROVED:
             return self._intend(transaction, key, known | {"first_sent": time.time()})
         status, note, could_land = self._standing(record)
@@ -98,6 +97,7 @@ class StoreLedger:
         could_resend = 0 <= time.time() - known.get("first_sent", 0) < (request["dedupe_for"] or 0) and not _is_blank(
             record
         )
+        could_resend &= bool(known.get("approved_by")) or not request["approval"]  # a resend shares the first approval
         if could_resend and resend:
             return replace(self._intend(transaction, key, known), recorded_arguments=known["arguments"])
         return Ruling("doubt", record.seq, note=note, could_still_land=could_land, could_resend=could_resend)
@@ -111,7 +111,8 @@ class StoreLedger:
 
     def _was_gated(self, record: Record) -> bool:
         with self._store.backend.reading() as reader:
-            return any(version.tag == WAITING for version in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key))
+            tags = {version.tag for version in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key)}
+        return bool(tags & {WAITING, DENIED} or (record.value or {}).get("approved_by"))
 
     def _start(self, transaction: Transaction, request: Request, *, gated: bool) -> Ruling:
         key = request["key"]
@@ -119,15 +120,12 @@ class StoreLedger:
         if not gated:
             return self._intend(transaction, key, known | {"first_sent": time.time()})
         transaction.put(EFFECTS, key, known, tag=WAITING)
-        transaction.commit("effect.request", f"asked for approval of {key}", key=key)
-        raise self._approval_needed(key, None)
+        seq = transaction.commit("effect.request", f"asked for approval of {key}", key=key)
+        raise self._approval_needed(key, seq, denied=False)
 
-    def _approval_needed(self, key: str, record: Record | None) -> ApprovalNeeded:
-        denied = record is not None and record.tag == DENIED
-        fate = (
-            f"was denied by {self._store.entry(record.seq).actor}" if record and denied else "needs a person's approval"
-        )
-        self._tell_cell(key, DENIED if denied else WAITING)
+    def _approval_needed(self, key: str, seq: int, *, denied: bool) -> ApprovalNeeded:
+        fate = f"was denied by {self._store.entry(seq).actor}" if denied else "needs a person's approval"
+        self._tell_cell(key, DENIED if denied else WAITING, seq)
         return ApprovalNeeded(
             f"Effect {key!r} {fate}. Nothing was sent.",
             hint=f"A person can allow it with `coldboot effects approve {shlex.quote(key)}`. Then call again.",
@@ -138,7 +136,7 @@ class StoreLedger:
     def _intend(self, transaction: Transaction, key: str, known: dict[str, Any]) -> Ruling:
         backend, attempt, author = self._store.backend, os.urandom(8).hex(), transaction.author
         notice = backend.notice()
-        backend.hold(_GROUP, attempt)
+        backend.hold(CALLS, attempt)
         try:
             transaction.put(EFFECTS, key, known, tag=PENDING)
             if notice:
@@ -146,28 +144,28 @@ class StoreLedger:
             seq = transaction.commit(INTENT, f"about to call {key}", key=key, attempt=attempt, epoch=author.epoch)
             if notice:
                 backend.set_notice(None)
-            self._attempts[attempt] = author, key, known, self._session.cell()
-            self._tell_cell(key, UNKNOWN)
+            self._attempts[attempt] = author, key, known, seq, self._session.cell()
+            self._tell_cell(key, UNKNOWN, seq)
             backend.probe("intent_committed")
         except BaseException:
-            backend.release(_GROUP, attempt)
+            backend.release(CALLS, attempt)
             raise
         return Ruling("dispatch", seq, attempt=attempt)
 
     def finish(self, attempt: str, outcome: Outcome) -> None:
-        author, key, known, _ = self._attempts.pop(attempt)
+        author, key, known, intent, _ = self._attempts.pop(attempt)
         if self._session.runs.current != author.run:  # this process has handed off in the meantime
             author = self._session.author()
         try:
             self._store.backend.probe("effect_returned")
             while not self._record_outcome(author, attempt, key, known, outcome):
                 pass
-            self._tell_cell(key, outcome["status"])
+            self._tell_cell(key, outcome["status"], intent)
         except Error as error:
             error.add_note(f"Effect {key!r} was called, but its outcome is not on record, so it is in doubt.")
             raise
         finally:
-            self._store.backend.release(_GROUP, attempt)
+            self._store.backend.release(CALLS, attempt)
 
     def _record_outcome(self, author: Author, attempt: str, key: str, known: dict[str, Any], outcome: Outcome) -> bool:
         with Transaction(self._store, replace(author, branch=self._live_branch(author.branch))) as transaction:
@@ -196,14 +194,14 @@ class StoreLedger:
 
     def abandon(self, cell: OpenCell, process_is_gone: bool) -> None:
         """A cell is over, so what it left in flight is in doubt. If its process lives, a thread may yet send it."""
-        for attempt, (author, key, known, owner) in list(self._attempts.items()):
+        for attempt, (author, key, known, _, owner) in list(self._attempts.items()):
             if owner is cell:
                 outcome = Outcome(status=UNKNOWN, result=None, unstored=None, note="its cell ended during the call")
                 with suppress(Error):
                     self._record_outcome(author, attempt, key, known, outcome)
             if owner is not None and process_is_gone:
                 del self._attempts[attempt]
-                self._store.backend.release(_GROUP, attempt)
+                self._store.backend.release(CALLS, attempt)
 
     def looked_up(self, key: str, seq: int, outcome: Outcome) -> None:
         with self._session.begin() as transaction:
@@ -211,18 +209,18 @@ class StoreLedger:
             if record and record.seq == seq and self._settle(transaction, key, _request_of(record), outcome):
                 self._forget_dead_callers()
         if outcome["status"] == DONE:
-            self._tell_cell(key, DONE, replayed=True)
+            self._tell_cell(key, DONE, seq, replayed=True)
 
     def _forget_dead_callers(self) -> None:
-        for attempt, liveness in self._store.backend.holders(_GROUP).items():
+        for attempt, liveness in self._store.backend.holders(CALLS).items():
             if liveness is Liveness.DEAD:
-                self._store.backend.release(_GROUP, attempt)
+                self._store.backend.release(CALLS, attempt)
 
-    def _tell_cell(self, key: str, status: str, *, replayed: bool = False) -> None:
+    def _tell_cell(self, key: str, status: str, entry: int, *, replayed: bool = False) -> None:
         if cell := self._session.cell():
             earlier = next((each for each in cell.effects if each["key"] == key), None)
             if earlier is None:
-                cell.effects.append({"key": key, "status": status, "replayed": replayed})
+                cell.effects.append({"key": key, "status": status, "replayed": replayed, "entry": entry})
             else:
                 earlier["status"] = status
 
@@ -233,7 +231,7 @@ class StoreLedger:
         note = (record.value or {}).get("note") or ""
         if record.tag not in (PENDING, UNKNOWN):
             return record.tag, note, False
-        holders = self._store.backend.holders(_GROUP)
+        holders = self._store.backend.holders(CALLS)
         with self._store.backend.reading() as reader:
             intents = [
                 each.seq for each in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key) if each.tag == PENDING
@@ -319,6 +317,7 @@ class StoreLedger:
     def list(self, status: str | None, limit: int | None) -> list[Effect]:
         if status not in (None, *STATUSES):
             raise BadInput(f"There is no status {status!r}.", hint=f"Use one of: {', '.join(STATUSES)}.")
+        limit = None if limit is None else check_count("limit", limit)
         tags = STATUSES if status is None else (UNKNOWN, PENDING) if status in (UNKNOWN, PENDING) else (status,)
         records = (each for tag in tags for each in self._store.tagged(EFFECTS, tag, None if tag == PENDING else limit))
         effects = [each for each in map(self._effect, records) if status in (None, each.status)]
@@ -337,7 +336,13 @@ def _request_of(record: Record) -> dict[str, Any]:
 def replay_of(record: Record) -> Ruling:
     if not record.value:
         return Ruling("replay", record.seq, unstored="it is done, but its result was erased")
-    return Ruling("replay", record.seq, result=record.value["result"], unstored=record.value["unstored"])
+    return Ruling(
+        "replay",
+        record.seq,
+        result=record.value["result"],
+        unstored=record.value["unstored"],
+        awaited_in=record.value.get("awaited_in"),
+    )
 
 
 class ReplayLedger(StoreLedger):

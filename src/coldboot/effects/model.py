@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 WAITING, APPROVED, DENIED = "waiting", "approved", "denied"
 PENDING, DONE, FAILED, UNKNOWN = "pending", "done", "failed", "unknown"
@@ -36,7 +36,7 @@ class Request(TypedDict):
     function: str
     arguments: dict[str, Any]  # by parameter name, in stored form
     positions: list[str]  # the names of those that were passed by position
-    defaults: list[str]  # the names of those that were not passed
+    defaults: list[str]  # the names of those that a default or a partial supplied
     ignore: list[str]
     approval: bool
     dedupe_for: float | None
@@ -47,6 +47,7 @@ class Outcome(TypedDict):
     result: Any  # in stored form
     unstored: str | None
     note: str | None
+    awaited_in: NotRequired[str | None]  # the function's name, if it is not async and yet returned an awaitable
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Ruling:
     attempt: str = ""
     result: Any = None
     unstored: str | None = None
+    awaited_in: str | None = None
     recorded_arguments: dict[str, Any] | None = None  # for a resend
     note: str = ""
     could_still_land: bool = False

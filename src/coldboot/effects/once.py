@@ -6,6 +6,7 @@ import json
 import logging
 import shlex
 import string
+import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -68,19 +69,21 @@ class Effects:
         call = Call(key, fn, args, kwargs or {})
         if lookup is not None and not callable(lookup):
             raise BadInput(f"The lookup of effect {key!r} is not a function.", hint="Pass one that takes the key.")
-        ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+        ignored = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
+        if not all(isinstance(name, str) for name in ignored):
+            raise BadInput(f"ignore is {ignore!r}.", hint="Give a list of argument names.")
         request = Request(
             key=key,
             function=call.name,
             arguments=call.stored(key, ignored),
             positions=call.positions,
-            defaults=list(call.defaults),
+            defaults=sorted(call.optional),
             ignore=ignored,
             approval=bool(approval),
             dedupe_for=_seconds(dedupe_for),
         )
         steps = self._steps(request, call, lookup)
-        return _drive_async(key, steps) if _is_async(fn) else _drive(key, steps)
+        return _drive_async(key, steps) if _is_async(fn) or _is_async(lookup) else _drive(key, steps)
 
     def _steps(self, request: Request, call: Call, lookup: Callable[[str], Any] | None) -> _Steps:
         key, resend = request["key"], lookup is None
@@ -102,12 +105,19 @@ class Effects:
                     raise _in_doubt(key, ruling, f"Its lookup raised {_describe(error)}.") from error
                 resend = True
             else:
+                if found is None:
+                    message = (
+                        f"The lookup of {key!r} returned None, which counts as done. To say not done, raise NotDone."
+                    )
+                    warnings.warn(message, LedgerWarning, stacklevel=4)
                 outcome = _done(found, "its lookup found it")
                 self._ledger.looked_up(key, ruling.seq, outcome)
                 return _first_result(key, found, outcome)
         if ruling.action == "replay":
             _log.info("Effect %r was done in entry %d. Replayed its stored result.", key, ruling.seq)
-            return ResultNotStored(ruling.unstored) if ruling.unstored else data.decode(ruling.result)
+            result = ResultNotStored(ruling.unstored) if ruling.unstored else data.decode(ruling.result)
+            # `lambda: client.post()` is known to be async only from its first call, and its callers await.
+            return (yield lambda: _later(result)) if ruling.awaited_in == call.name else result
         return (yield from self._dispatch(request, call, ruling))
 
     def _dispatch(self, request: Request, call: Call, ruling: Ruling) -> _Steps:
@@ -118,9 +128,11 @@ class Effects:
                     call.values[name] = data.decode(value)
             result = yield call
             outcome = _done(result)
+            outcome["awaited_in"] = call.name if call.gave_awaitable and not _is_async(call.function) else None
         except BaseException as error:
-            # A refused resend says nothing about the attempt before it.
-            status = FAILED if isinstance(error, NotDone) and recorded is None else UNKNOWN
+            # A refused resend says nothing about the attempt before it, nor an inner effect's refusal about this one.
+            is_refusal = isinstance(error, NotDone) and _is_own(error)
+            status = FAILED if is_refusal and recorded is None else UNKNOWN
             with suppress(Error):  # unrecorded, it is in doubt all the same
                 self._ledger.finish(ruling.attempt, _outcome(status, f"it raised {_describe(error)}"))
             if status == UNKNOWN:
@@ -131,6 +143,8 @@ class Effects:
 
     def wrap(self, fn: Callable[..., Any], *, key: str, **options: Any) -> Callable[..., Any]:
         """`fn` as an effect. `key` is a template over its parameters, such as "pay:{invoice}"."""
+        if not callable(fn):
+            raise BadInput(f"wrap was given {fn!r} to call.", hint="Pass the function itself.")
         signature = inspect.signature(fn)
         _check_template(key, signature)
         try:
@@ -146,7 +160,7 @@ class Effects:
         async def as_async_effect(*args: Any, **kwargs: Any) -> Any:
             return await as_effect(*args, **kwargs)
 
-        return functools.wraps(fn)(as_async_effect if _is_async(fn) else as_effect)
+        return functools.wraps(fn)(as_async_effect if _is_async(fn) or _is_async(options.get("lookup")) else as_effect)
 
     @property
     def notice(self) -> str | None:
@@ -216,8 +230,19 @@ async def _drive_async(key: str, steps: _Steps, started: Any = None) -> Any:
             _current_key.reset(token)
 
 
+def _is_own(refusal: NotDone) -> bool:
+    """Whether it came from the function itself, without passing through another effect's dispatch."""
+    frames = [frame for frame, _ in traceback.walk_tb(refusal.__traceback__)]
+    dispatches = [frame for frame in frames if frame.f_code is Effects._dispatch.__code__]
+    return len(dispatches) == 1
+
+
 def _is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def _later(result: object) -> object:
+    return result
 
 
 def _seconds(span: float | timedelta | None) -> float | None:
@@ -228,7 +253,7 @@ def _seconds(span: float | timedelta | None) -> float | None:
 
 
 def _outcome(status: str, note: str | None) -> Outcome:
-    return Outcome(status=status, result=None, unstored=None, note=note)
+    return Outcome(status=status, result=None, unstored=None, note=note, awaited_in=None)
 
 
 def _done(result: object, note: str | None = None) -> Outcome:

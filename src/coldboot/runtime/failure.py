@@ -1,10 +1,12 @@
 """Turning an exception in a cell into a report that shows the cell's lines and none of ours."""
 
+import contextlib
 import os
 import traceback
 
 from coldboot.errors import Error
 from coldboot.runtime.protocol import Failure
+from coldboot.runtime.stopping import Stopped
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _HINTS: dict[type, str] = {
@@ -16,6 +18,9 @@ _HINTS: dict[type, str] = {
 
 def report(error: BaseException) -> Failure:
     summary = traceback.TracebackException.from_exception(error)
+    if isinstance(error, Stopped):  # where the cell was is all that matters, not how the stop was delivered
+        summary.__context__ = None
+        summary.stack[:] = [frame for frame in summary.stack if frame.filename != contextlib.__file__]
     pending = [summary]
     while pending:
         each = pending.pop()

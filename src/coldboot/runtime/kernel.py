@@ -159,7 +159,7 @@ def _show(value: object) -> str | None:
 
 def kernel_of_caller() -> Kernel | None:
     """The kernel whose cell code is on the calling thread's stack."""
-    by_globals = {id(kernel.namespace.globals): kernel for kernel in _kernels}
+    by_globals = {id(kernel.namespace.globals): kernel for kernel in list(_kernels)}
     frame: types.FrameType | None = sys._getframe()
     while frame is not None and id(frame.f_globals) not in by_globals:
         frame = frame.f_back

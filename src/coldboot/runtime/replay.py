@@ -104,6 +104,7 @@ class _Player:
             return  # it was stopped from outside and left nothing, and might never end
         self._calls[:] = parts.get("calls", [])
         self._stand_in_for([call["name"] for call in self._calls])
+        self._runtime.extra_facts = {"replays": entry.seq}  # so that erasing the original erases this copy
         cell = self._runtime.exec(parts["code"], self._timeout)
         if differences := list(self._differences(entry, cell.seq, cell.error.message if cell.error else None)):
             yield Divergence(entry.seq, cell.seq, differences)

@@ -19,7 +19,7 @@ from coldboot.runtime.output import Capture
 from coldboot.runtime.protocol import Failure, Outcome
 from coldboot.runtime.records import VARIABLES, TransactionHost
 from coldboot.runtime.stopping import Stopper
-from coldboot.store.session import OpenCell, Session, inside
+from coldboot.store.session import OpenCell, Session, inside, running
 from coldboot.store.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Runtime:
     def __init__(self, session: Session, kind: str, wiring: Wiring) -> None:
         self.provided: dict[str, object] = {}
         self.descriptions: dict[str, str] = {}  # of what is provided
+        self.extra_facts: dict[str, Any] = {}  # for the entries of the next cells
         self._session = session
         self._kind = kind
         self._wiring = wiring
@@ -100,7 +101,7 @@ class Runtime:
                 stopper.finish()
 
     def _check(self, code: object, timeout: object) -> None:
-        if self._session.cell() or (self._cell and self._kernel and kernel_of_caller() is self._kernel):
+        if self._session.cell():
             raise refused_in_cell("run another cell in its own workspace")
         if not isinstance(code, str):
             raise BadInput(f"The code has to be text, not {type(code).__name__}.", hint="Pass Python source as a str.")
@@ -117,7 +118,7 @@ class Runtime:
         with self._lock, self._session.begin() as transaction:
             host, cell, recorder = (
                 TransactionHost(transaction),
-                OpenCell(self._session, transaction),
+                OpenCell(self._session, transaction, self._is_called_by_cell),
                 recording.Recorder(),
             )
             stdout, stderr = (Capture(lambda: stopper.stop(stopping.FLOOD)) for _ in range(2))
@@ -125,11 +126,11 @@ class Runtime:
             self._cell, self._recorder = cell, recorder
             outcome = Outcome(error=None, process_ended=self._kind == "worker")  # how things stand if the engine raises
             try:
-                with inside(cell):
+                with running(cell):
                     outcome = self._started().run(job)
             finally:
                 stopper.finish()
-                cell.is_over, self._cell, self._recorder = True, None, None
+                self._cell = self._recorder = None
                 self._wiring.cell_ended(cell, outcome.get("process_ended", False))
             if host.fault:
                 raise host.fault
@@ -140,6 +141,9 @@ class Runtime:
         if stopper.reason == stopping.INTERRUPT:
             raise KeyboardInterrupt(f"The cell was interrupted and rolled back (entry {result.seq}).")
         return result
+
+    def _is_called_by_cell(self) -> bool:
+        return self._kernel is not None and kernel_of_caller() is self._kernel
 
     def _started(self) -> Engine:
         if self._engine is None and self._kind == "worker":
@@ -176,7 +180,14 @@ class Runtime:
         else:
             transaction = Transaction(transaction.store, transaction.author)  # witnessed, but with none of its writes
             parts |= {"traceback": error["traceback"]}
-        facts = {"ok": error is None, "error": error and error["type"][:80], "changed": changed, "inputs": inputs}
+        facts: dict[str, Any] = {
+            "ok": error is None,
+            "error": error and error["type"][:80],
+            "changed": changed,
+            "inputs": inputs,
+        }
+        read = cell.transaction.sources | {*inputs.values(), *(each["entry"] for each in cell.effects)}
+        facts |= {"read": sorted(read), **self.extra_facts}
         with transaction:
             for name, content in parts.items():
                 if content or name == "code":
@@ -196,7 +207,7 @@ class Runtime:
             error=_shown_error(error, seq, cell) if error else None,
             changed=changed,
             lost=lost,
-            effects=[CellEffect(**effect) for effect in cell.effects],
+            effects=[CellEffect(effect["key"], effect["status"], effect["replayed"]) for effect in cell.effects],
         )
 
     def close(self) -> None:

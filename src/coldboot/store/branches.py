@@ -40,7 +40,7 @@ def point_after(reader: Reader, seq: int) -> Point:
     return reading.point_of(reader, reading.row_of(reader, seq).branch, seq, as_named_at=seq)
 
 
-def fork(store: Store, author: Author, name: str, at: int | Point | None = None) -> int:
+def fork(store: Store, author: Author, name: str, at: int | None = None) -> int:
     check_key("branch name", name, 200)
     if name.isdigit() or name.startswith("run:") or name != name.strip():
         raise BadInput(f"{name!r} could be taken for an entry number or a run.", hint="Choose another branch name.")
@@ -51,7 +51,7 @@ def fork(store: Store, author: Author, name: str, at: int | Point | None = None)
             point = transaction.point
             if at is not None:
                 with store.backend.reading() as reader:
-                    point = at if isinstance(at, tuple) else point_after(reader, at)
+                    point = point_after(reader, at)
                     _refuse_if_out_of_reach(reader, point, transaction.point)
             transaction.unless(Query(kind=GC))
             transaction.put(BRANCHES, name, {"from": point})
@@ -100,6 +100,8 @@ def merge(store: Store, author: Author, name: str, prefer: str | None) -> Merged
                 base = _base(reader, common, space, key)
                 if _same(reader, their, base) or _same(reader, their, our):
                     continue
+                if their and their.tag is not None and not reading.is_present(reader, their):
+                    continue  # an erased value must not take a good one with it
                 if not _same(reader, our, base):
                     if their and their.tag == EITHER:
                         continue

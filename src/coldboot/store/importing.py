@@ -58,6 +58,12 @@ def _reconcile(project: Path, new: Store, replace: bool, reconcile: Callable[[St
                     f"{project} already has a workspace, with {old.head()} entries. Nothing was changed.",
                     hint="Import into another folder, or pass --replace: that discards all of it but its effects.",
                 )
+            if old.calls_in_flight():
+                raise Refused(
+                    f"An effect in {project} is in flight, and the new store could not hear how it ends. "
+                    "Nothing was changed.",
+                    hint="Wait for it, or end its process, then import again.",
+                )
             return reconcile(old, new)
     except Damaged:
         if not replace:

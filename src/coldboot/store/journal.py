@@ -5,8 +5,7 @@ from typing import Any
 
 from coldboot.store import chain, upkeep
 from coldboot.store.backend import Query
-from coldboot.store.model import Entry
-from coldboot.store.reading import NEWEST
+from coldboot.store.model import Entry, check_count, check_key
 from coldboot.store.session import Session, refuse_in_any_cell
 from coldboot.store.verify import Progress, Verification, verify
 
@@ -38,7 +37,12 @@ class Journal:
 
     def entries(self, *, since: int = 0, kind: str | None = None, last: int | None = None) -> list[Entry]:
         """The entries after number `since`, on every branch, oldest first. `last` keeps only the newest."""
-        query = Query(after=max(0, min(since, NEWEST)), kind=kind, newest_first=True, limit=last)
+        query = Query(
+            after=check_count("since", since),
+            kind=None if kind is None else check_key("kind", kind),
+            newest_first=True,
+            limit=None if last is None else check_count("last", last),
+        )
         return list(self._store.entries(query))[::-1]
 
     def show(self, seq: int) -> Detail:

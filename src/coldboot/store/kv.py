@@ -6,7 +6,7 @@ from typing import Any
 from coldboot import data
 from coldboot.errors import BadInput, Conflict
 from coldboot.store import chain
-from coldboot.store.model import Record, Space, check_key
+from coldboot.store.model import Record, Space, check_count, check_key
 from coldboot.store.session import Session
 from coldboot.store.transaction import Mode, Transaction
 
@@ -84,8 +84,7 @@ class KeyValues:
     def _compare(self, transaction: Transaction, key: str, expected: int | None) -> None:
         if expected is None:
             return
-        if type(expected) is not int or expected < 0:
-            raise BadInput(f"if_version is {expected!r}.", hint="Give the version that get or put returned, or 0.")
+        check_count("if_version", expected)
         record = transaction.get(KV, key)
         if (record.seq if record else 0) == expected:
             return

@@ -9,6 +9,7 @@ from coldboot.errors import BadInput
 FORMAT = 1
 MAIN = "main"
 EVERY_BRANCH = ""  # where history is kept
+CALLS = "effect"  # the group of holds that callers keep while an effect is in flight
 MAX_KEY_BYTES = 1024
 
 
@@ -86,6 +87,12 @@ class Scope(NamedTuple):
 
 Point = tuple[Scope, ...]
 """The state of a branch at one moment: its own writes, then those of its ancestors."""
+
+
+def check_count(what: str, number: object) -> int:
+    if type(number) is not int or number < 0:
+        raise BadInput(f"{what} is {number!r}.", hint="Give a whole number, 0 or more.")
+    return min(number, 1 << 62)
 
 
 def check_key(what: str, key: object, longest: int = MAX_KEY_BYTES) -> str:

@@ -1,7 +1,7 @@
 """Where a workspace's reads and writes go: into the cell that is running, or else into a transaction of their own."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,29 +17,44 @@ from coldboot.store.transaction import Transaction
 CELL_VARIABLE = "COLDBOOT_CELL"  # in a worker and its children: the project whose cell they are running
 
 
-@dataclass
+@dataclass(eq=False)
 class OpenCell:
     session: "Session"
     transaction: Transaction
+    is_on_the_stack: Callable[[], bool]  # whether its code is the caller, as in a thread that it started
     effects: list[dict[str, Any]] = field(default_factory=list)  # what it did in the world, which no rollback undoes
-    is_over: bool = False
 
 
-_cells: ContextVar[tuple[OpenCell, ...]] = ContextVar("cells", default=())
+_running: list[OpenCell] = []
+_entered: ContextVar[tuple[OpenCell, ...]] = ContextVar("cells", default=())
 
 
 @contextmanager
 def inside(cell: OpenCell) -> Iterator[None]:
-    token = _cells.set((*_cells.get(), cell))
+    token = _entered.set((*_entered.get(), cell))
     try:
         yield
     finally:
-        _cells.reset(token)
+        _entered.reset(token)
+
+
+@contextmanager
+def running(cell: OpenCell) -> Iterator[None]:
+    _running.append(cell)
+    try:
+        with inside(cell):
+            yield
+    finally:
+        _running.remove(cell)
+
+
+def _calling_cells() -> Iterator[OpenCell]:
+    return (cell for cell in list(_running) if cell in _entered.get() or cell.is_on_the_stack())
 
 
 def refuse_in_any_cell(project: Path, action: str) -> None:
     """For what only people may do. Opening the workspace a second time is no way around it."""
-    projects = [str(cell.session.project) for cell in _cells.get() if not cell.is_over]
+    projects = [str(cell.session.project) for cell in _calling_cells()]
     if str(project) in (*projects, os.environ.get(CELL_VARIABLE)):
         raise refused_in_cell(action)
 
@@ -66,7 +81,7 @@ class Session:
 
     def cell(self) -> OpenCell | None:
         """The cell of this workspace on whose behalf the caller is running."""
-        return next((cell for cell in _cells.get() if cell.session is self and not cell.is_over), None)
+        return next((cell for cell in _calling_cells() if cell.session is self), None)
 
     def refuse_in_cell(self, action: str) -> None:
         if self.cell():

@@ -6,8 +6,8 @@ from typing import Any
 
 from coldboot.errors import Damaged
 from coldboot.store import blobs, chain, reading
-from coldboot.store.backend import Backend, Bytes, Query, Reader
-from coldboot.store.model import EVERY_BRANCH, Entry, Part, Point, Record, Space
+from coldboot.store.backend import Backend, Bytes, Liveness, Query, Reader
+from coldboot.store.model import CALLS, EVERY_BRANCH, Entry, Part, Point, Record, Space
 from coldboot.store.reading import NEWEST
 
 _PAGE = 500
@@ -76,6 +76,10 @@ class Store:
             if part.name not in (*chain.NEVER_ERASED, chain.ABOUT, chain.VALUE, chain.ERASED.name)
             and only in (None, part.name)
         }
+
+    def calls_in_flight(self) -> set[str]:
+        """The attempts whose callers have not ended, even if they are paused."""
+        return {token for token, state in self.backend.holders(CALLS).items() if state is not Liveness.DEAD}
 
     def blob(self, address: str) -> Bytes:
         try:

@@ -46,6 +46,7 @@ class Transaction:
         with store.backend.reading() as reader:
             self.snapshot = reader.head().seq
             self.point = reading.point_of(reader, author.branch, self.snapshot)
+        self.sources: set[int] = set()  # the entries whose values it has read
         self._fenced = fenced
         self._reads: set[_Key] = set()
         self._writes: dict[_Key, _Write] = {}
@@ -67,7 +68,10 @@ class Transaction:
         """Read a key. The commit fails if it has moved by then, even if it was absent."""
         if (space, key) not in self._writes:
             self._reads.add((space, key))
-        return self.peek(space, key)
+        record = self.peek(space, key)
+        if record and record.seq <= self.snapshot:
+            self.sources.add(record.origin)
+        return record
 
     def peek(self, space: Space, key: str) -> Record | None:
         """Read a key without depending on it. A write of its own has the version that it would get if it were next."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from coldboot.errors import BadInput
+from coldboot.errors import BadInput, Refused
 from coldboot.store import chain, reading
 from coldboot.store.backend import Query, Reader
 from coldboot.store.model import BRANCHES, EVERY_BRANCH, MAIN, Author, Part
@@ -29,7 +29,8 @@ class Erased:
     entries: list[int]  # the entry, other versions of an effect that it wrote, and those that quoted it
     names: list[str]  # the variables and keys whose values it held
     shared_with: list[int]  # entries that hold some of the same bytes, which therefore stay
-    read_by: list[int]  # cells that read a variable which it wrote, and so may hold a copy in another form
+    read_by: list[int]  # cells that read what it wrote, and so may hold a copy in another form
+    effects: list[int]  # for a cell: an entry of each effect that it asked for
 
 
 @dataclass(frozen=True)
@@ -53,26 +54,36 @@ def erase(store: Store, author: Author, seq: int) -> Erased:
             transaction.unless(Query(kind=kind))
         with store.backend.reading() as reader:
             reading.row_of(reader, seq)
-            parts = _parts(reader, seq)
-            entries = {seq}
-            names = []
-            for write, value in pairwise(parts):
-                if write.name == chain.WRITE and value.name == chain.VALUE:
-                    names.append(write.content["key"])
-                    if write.content["history"]:  # an effect's later versions repeat its arguments
-                        versions = reader.history_of(EVERY_BRANCH, write.content["space"], write.content["key"])
-                        entries.update(version.seq for version in versions)
+            written = [write.content for write, value in pairwise(_parts(reader, seq)) if value.name == chain.VALUE]
+            later = {row.seq: reading.facts(reader, row.seq) for row in reader.entries(Query(after=seq, kind="cell"))}
+            entries = {seq, *(other for other, facts in later.items() if facts.get("replays") == seq)}
+            for write in written:
+                if write["history"]:  # an effect's other versions repeat its arguments
+                    entries.update(each.seq for each in reader.history_of(EVERY_BRANCH, write["space"], write["key"]))
+            if store.calls_in_flight() & {reading.facts(reader, each).get("attempt") for each in entries}:
+                raise Refused(
+                    f"The effect in entry {seq} is in flight, and its outcome would bring the content back.",
+                    hint="Wait for it, or end its process, then erase it.",
+                )
             doomed = dict(_erasable(reader, entries)) | dict(_quotations(reader, entries))
+            effects = [each["entry"] for each in reading.facts(reader, seq).get("effects", ())]
         transaction.erase(doomed)
         done = transaction.commit(ERASE, f"erased entry {seq}", target=seq) if doomed else None
     store.backend.scrub()
-    addresses = {address for part in doomed.values() for address in part.blobs}
+    return Erased(
+        seq=done,
+        entries=sorted({each for each, _ in doomed}),
+        names=[write["key"] for write in written],
+        shared_with=_holders_of(store, {address for part in doomed.values() for address in part.blobs}),
+        read_by=[other for other, facts in later.items() if seq in facts["read"] and other not in entries],
+        effects=effects,
+    )
+
+
+def _holders_of(store: Store, addresses: set[str]) -> list[int]:
     with store.backend.reading() as reader:
         lists = reader.blob_lists() if addresses else ()
-        shared = {other for other, listed in lists if not addresses.isdisjoint(chain.addresses_in(listed))}
-        cells = reader.entries(Query(after=seq, kind="cell")) if names else []
-        read_by = [row.seq for row in cells if seq in reading.facts(reader, row.seq)["inputs"].values()]
-    return Erased(done, sorted({each for each, _ in doomed}), names, sorted(shared), read_by)
+        return sorted({seq for seq, listed in lists if not addresses.isdisjoint(chain.addresses_in(listed))})
 
 
 def _erasable(reader: Reader, entries: set[int]) -> Iterator[tuple[_Place, Part]]:

@@ -21,7 +21,7 @@ class translated:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, sqlite3.Error):
+        if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.ProgrammingError):
             family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
             raise _explain(self._state, family, str(error)) from None
         if isinstance(error, UnicodeDecodeError):  # SQLite's own message quoted damaged bytes
