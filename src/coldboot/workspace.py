@@ -164,13 +164,13 @@ class Workspace:
         """
         self._session.refuse_in_cell("undo")
         done = rewind.undo(self._store, self._session.author())
-        return self._rewind(done, self._ledger.dispatched_by(done.target))
+        return self._rewind(done, self._ledger.register.dispatched_by(done.target))
 
     def restore(self, seq: int) -> Rewind:
         """Set the whole branch to what it was after entry `seq`. This can be undone."""
         self._session.refuse_in_cell("restore")
         done = rewind.restore(self._store, self._session.author(), seq)
-        return self._rewind(done, self._ledger.dispatched_since(seq, self.branch))
+        return self._rewind(done, self._ledger.register.dispatched_since(seq, self.branch))
 
     def _rewind(self, done: rewind.Rewound, effects: list[Effect]) -> Rewind:
         return Rewind(done.seq, done.target, diff.shown_names(done.keys), effects)

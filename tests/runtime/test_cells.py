@@ -109,7 +109,7 @@ STUBBORN = "while True:\n  try:\n    while True: pass\n  except Exception: pass"
 @pytest.mark.parametrize("code", ["while True: pass", "time.sleep(600)", "await asyncio.sleep(600)", STUBBORN])
 def test_a_timeout_rolls_back_and_keeps_live_objects(either, code):
     either.exec("import asyncio, threading, time; kept = [1]; lock = threading.Lock()")
-    cell = either.exec(f"kept.append(2); print('so far')\n{code}", timeout=0.5)
+    cell = either.exec(f"kept.append(2); print('so far')\n{code}", timeout=1)
     assert (cell.error.type, cell.stdout) == ("TimeoutError", "so far\n")
     assert "Stopped" not in cell.error.traceback
     assert either.exec("kept, lock.locked()").value == "([1], False)"

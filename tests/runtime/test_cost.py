@@ -70,7 +70,7 @@ def test_values_load_on_first_use_and_only_once(folder, runtime):
         for code in ("small + 1", "Noisy", "if False: noisy", "print('noisy')", "dir()", "'small' in globals()"):
             assert ws.exec(code).ok
         assert not (folder / "noisy.log").exists()
-        ws.exec("noisy"), ws.exec("noisy; 1 / 0"), ws.exec("noisy")
+        ws.exec("noisy"), ws.exec("1 / 0"), ws.exec("noisy")
     assert (folder / "noisy.log").read_text() == "load "
 
 

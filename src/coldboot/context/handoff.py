@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from coldboot.effects.ledger import INTENT, StoreLedger
+from coldboot.effects.ledger import StoreLedger
+from coldboot.effects.register import INTENT
 from coldboot.errors import BadInput
 from coldboot.runtime.runtime import CELL
 from coldboot.store.backend import Query
@@ -80,7 +81,7 @@ def witness(store: Store, ledger: StoreLedger, work: list[Entry]) -> str:
     cells = Counter(facts[entry.seq]["ok"] for entry in work if entry.kind == CELL)
     names = dict.fromkeys(name for each in facts.values() for name in each.get("changed", ()))
     keys = dict.fromkeys(facts[entry.seq]["key"] for entry in work if entry.kind == INTENT)
-    effects = [f"{effect.key} ({effect.status})" for key in list(keys)[-10:] if (effect := ledger.get(key))]
+    effects = [f"{effect.key} ({effect.status})" for key in list(keys)[-10:] if (effect := ledger.register.get(key))]
     others = Counter(entry.kind for entry in work if entry.kind != CELL and not entry.kind.startswith("effect."))
     failed = f", of which {cells[False]} failed" if cells[False] else ""
     sentences = [

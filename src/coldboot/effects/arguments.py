@@ -28,7 +28,11 @@ class Call:
         bound: set[int | str] = set()
         while isinstance(function, functools.partial):  # what it binds is as much a part of the action
             first, named = function.args, function.keywords
-            bound = {*range(len(first)), *named, *(each + len(first) if isinstance(each, int) else each for each in bound)}
+            bound = {
+                *range(len(first)),
+                *named,
+                *(each + len(first) if isinstance(each, int) else each for each in bound),
+            }
             function, args, kwargs = function.func, (*first, *args), {**named, **kwargs}
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise BadInput(f"Effect {key!r} is a generator, which a call does not run.", hint="Use a plain function.")

@@ -1,7 +1,7 @@
 """What an import does to the ledger. It never frees a key or revives an approval."""
 
-from coldboot.effects.ledger import EFFECTS
 from coldboot.effects.model import APPROVED, DENIED, DONE, PENDING, STATUSES, UNKNOWN, WAITING
+from coldboot.effects.register import EFFECTS
 from coldboot.store.model import MAIN, Author
 from coldboot.store.store import Store
 from coldboot.store.transaction import Transaction

@@ -3,12 +3,10 @@
 import os
 import shlex
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from coldboot import data
 from coldboot.effects.arguments import differences
 from coldboot.effects.model import (
     APPROVED,
@@ -16,7 +14,6 @@ from coldboot.effects.model import (
     DONE,
     FAILED,
     PENDING,
-    STATUSES,
     UNKNOWN,
     WAITING,
     Effect,
@@ -24,15 +21,14 @@ from coldboot.effects.model import (
     Request,
     Ruling,
 )
+from coldboot.effects.register import EFFECTS, INTENT, Register
 from coldboot.errors import ApprovalNeeded, BadInput, Conflict, EffectMismatch, EffectPending, Error, NotFound, Refused
 from coldboot.store import chain
-from coldboot.store.backend import Liveness, Query
-from coldboot.store.model import CALLS, EVERY_BRANCH, MAIN, Author, Record, Space, check_count, check_key
+from coldboot.store.backend import Liveness
+from coldboot.store.model import CALLS, EVERY_BRANCH, MAIN, Author, Record, check_key
 from coldboot.store.session import OpenCell, Session, refuse_in_any_cell
 from coldboot.store.transaction import Transaction
 
-EFFECTS = Space("effect", history=True)
-INTENT = "effect.intent"
 MAX_ARGUMENT_BYTES = 16 << 20
 _Attempt = tuple[Author, str, dict[str, Any], int, OpenCell | None]
 
@@ -41,6 +37,7 @@ class StoreLedger:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._store = session.store
+        self.register = Register(session)
         self._attempts: dict[str, _Attempt] = {}
 
     def notice(self) -> str | None:
@@ -85,7 +82,7 @@ class StoreLedger:
             raise self._approval_needed(key, record.seq, denied=record.tag == DENIED)
         if record.tag == APPROVED:
             return self._intend(transaction, key, known | {"first_sent": time.time()})
-        status, note, could_land = self._standing(record)
+        status, note, could_land = self.register.standing(record)
         if self._store.get(MAIN, EFFECTS, key) != record:  # its caller finished while we looked
             return None
         if status == PENDING:
@@ -224,64 +221,7 @@ class StoreLedger:
             else:
                 earlier["status"] = status
 
-    # What is on record
-
-    def _standing(self, record: Record) -> tuple[str, str, bool]:
-        """A record's status as of now, why, and whether a request of its could still reach the receiver."""
-        note = (record.value or {}).get("note") or ""
-        if record.tag not in (PENDING, UNKNOWN):
-            return record.tag, note, False
-        holders = self._store.backend.holders(CALLS)
-        with self._store.backend.reading() as reader:
-            intents = [
-                each.seq for each in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key) if each.tag == PENDING
-            ]
-        callers = [holders.get(self._store.facts(seq).get("attempt", ""), Liveness.DEAD) for seq in intents]
-        could_land = any(caller is not Liveness.DEAD for caller in callers)
-        if record.tag == UNKNOWN:
-            return UNKNOWN, note or "it was interrupted", could_land
-        if callers[-1] is Liveness.DEAD:
-            return UNKNOWN, "its caller ended before it recorded an outcome", could_land
-        if callers[-1] is Liveness.LAPSED:
-            return UNKNOWN, "its caller is paused, and may yet send it", True
-        run = self._store.entry(record.seq).run
-        if run and (now := self._session.runs.get(run)) and now.epoch != self._store.facts(record.seq)["epoch"]:
-            return UNKNOWN, "its run was taken over while the call was in flight", True
-        return PENDING, note, True
-
-    def _effect(self, record: Record) -> Effect:
-        status, note, _ = self._standing(record)
-        known, entry = record.value or {}, self._store.entry(record.seq)
-        return Effect(
-            key=record.key,
-            status=status,
-            function=known.get("function"),
-            arguments=data.decode(known.get("arguments", {})),
-            result=data.decode(known.get("result")),
-            note="its content was erased" if not known else known.get("unstored") or note or None,
-            approved_by=known.get("approved_by"),
-            seq=entry.seq,
-            at=entry.at,
-            actor=entry.actor,
-            run=entry.run,
-        )
-
-    def get(self, key: str) -> Effect | None:
-        record = self._store.get(MAIN, EFFECTS, key)
-        return self._effect(record) if record else None
-
-    def dispatched_by(self, seq: int) -> list[Effect]:
-        """The effects that a cell sent, or may have."""
-        sent = self._store.facts(seq).get("effects", ())
-        return self._in_the_world(each["key"] for each in sent if not each["replayed"])
-
-    def dispatched_since(self, seq: int, branch: str) -> list[Effect]:
-        intents = self._store.entries(Query(after=seq, kind=INTENT, branch=branch))
-        return self._in_the_world(self._store.facts(entry.seq)["key"] for entry in intents)
-
-    def _in_the_world(self, keys: Iterable[str]) -> list[Effect]:
-        effects = map(self.get, dict.fromkeys(keys))
-        return [effect for effect in effects if effect and effect.status in (DONE, PENDING, UNKNOWN)]
+    # A person's word
 
     def decide(self, key: str, status: str, outcome: Outcome | None) -> Effect:
         """A person's word: approve or deny a request, or say how an effect in doubt turned out."""
@@ -291,7 +231,7 @@ class StoreLedger:
             record = transaction.get(EFFECTS, check_key("effect's key", key))
             if record is None:
                 raise NotFound(f"There is no effect {key!r}.", hint="`coldboot effects list` shows the keys.")
-            now, note, could_land = self._standing(record)
+            now, note, could_land = self.register.standing(record)
             if now not in ((UNKNOWN,) if outcome else (WAITING, APPROVED, DENIED)):
                 raise Refused(
                     f"Effect {key!r} is {now}, so there is nothing to {verb}.",
@@ -310,18 +250,12 @@ class StoreLedger:
             transaction.put(EFFECTS, key, known | (outcome or {}), tag=status)
             transaction.commit(f"effect.{verb}", f"{key}: {outcome['note'] if outcome else status} by {actor}", key=key)
         self._forget_dead_callers()
-        effect = self.get(key)
+        effect = self.register.get(key)
         assert effect is not None
         return effect
 
     def list(self, status: str | None, limit: int | None) -> list[Effect]:
-        if status not in (None, *STATUSES):
-            raise BadInput(f"There is no status {status!r}.", hint=f"Use one of: {', '.join(STATUSES)}.")
-        limit = None if limit is None else check_count("limit", limit)
-        tags = STATUSES if status is None else (UNKNOWN, PENDING) if status in (UNKNOWN, PENDING) else (status,)
-        records = (each for tag in tags for each in self._store.tagged(EFFECTS, tag, None if tag == PENDING else limit))
-        effects = [each for each in map(self._effect, records) if status in (None, each.status)]
-        return sorted(effects, key=lambda each: (STATUSES.index(each.status), -each.seq))[:limit]
+        return self.register.find(status, limit)
 
 
 def _is_blank(record: Record) -> bool:

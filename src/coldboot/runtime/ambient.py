@@ -9,6 +9,7 @@ import importlib
 import os
 import random
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -47,6 +48,8 @@ class Environment(Setting):
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+        if "TZ" in stored:
+            time.tzset()
 
     def to_stored(self, stored: Any, before: dict[bytes, bytes], after: dict[bytes, bytes]) -> Any:
         changed = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))

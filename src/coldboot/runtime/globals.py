@@ -32,6 +32,12 @@ class _Builtins(dict[str, Any]):
         return self._find(name)
 
 
+def own_objects(module: types.ModuleType) -> dict[str, object]:
+    """What a variable can come to hold, as after `exec(text, scope)`, and must never be stored by value."""
+    namespace = vars(module)
+    return {"<main>": module, "<globals>": namespace, "<hook>": namespace["__builtins__"], "<builtins>": vars(builtins)}
+
+
 def make_main(find: Callable[[str], object]) -> types.ModuleType:
     """A `__main__` module. `find` returns a missing name's value, builtins included, or raises KeyError."""
 

@@ -4,6 +4,8 @@ A loaded unit stays warm between cells. It is checked against the store each tim
 commit that failed, an undo and another process's write all need no notice: the address no longer matches.
 """
 
+import gc
+import io
 import sys
 import types
 from collections import deque
@@ -22,6 +24,8 @@ from coldboot.runtime.values.loading import Loader
 from coldboot.runtime.values.packing import Alone, Packed
 from coldboot.runtime.values.pickler import Context, Leaf
 from coldboot.runtime.values.survey import Group, Survey, is_class_key
+
+_CHUNKS_QUICK_TO_LOAD = 8
 
 
 @dataclass(eq=False)
@@ -339,12 +343,11 @@ class Heap:
         while groups:
             group = groups.pop()
             units = _distinct(self._warm[name] for name in group.values if name in self._warm)
-            if len(units) == 1 and units[0].values.keys() == group.values.keys():
-                context = self._context(class_keys, group.values)
-                if Packed(replace(group, values=units[0].values), context).fingerprint == units[0].fingerprint:
-                    self._set_held(units[0], group.held)
-                    continue
+            if len(units) == 1 and self._can_stay(units[0], group, class_keys):
+                self._set_held(units[0], group.held)
+                continue
             for unit in units:
+                self._forget_entangled(unit)
                 if unit in was_held and group.held:
                     stranded += self._restore_in_place(unit)
                 else:
@@ -352,14 +355,40 @@ class Heap:
         self._finish()
         return stranded
 
+    def _can_stay(self, unit: Unit, group: Group, class_keys: dict[int, str]) -> bool:
+        """Reloading also drops changes that pickle cannot see, so a unit stays only where that would do harm."""
+        is_tied = group.held or self._leaves_of(unit.values) or any(map(is_class_key, unit.values))
+        if unit.values.keys() != group.values.keys() or not (is_tied or len(unit.chunks) > _CHUNKS_QUICK_TO_LOAD):
+            return False
+        packed = Packed(replace(group, values=unit.values), self._context(class_keys, unit.values))
+        return packed.fingerprint == unit.fingerprint
+
+    def _forget_entangled(self, unit: Unit) -> None:
+        """A live object, such as a csv writer, would go on using the old copy of a value that is reloaded."""
+        leaves = self._leaves_of(unit.values)
+        if not leaves:
+            return
+        insides = {f" {token}": gc.get_referents(leaf.thing) for token, leaf in leaves.items()}
+        stops = self._anchor_names | {id(leaf.thing): token for token, leaf in leaves.items()}
+        groups = Survey(stops, self._class_keys).groups({**unit.values, **insides})
+        tied = {name for group in groups if group.values.keys() & unit.values.keys() for name in group.values}
+        for name in unit.values:
+            self._live[name] = {token: leaf for token, leaf in leaves.items() if f" {token}" not in tied}
+
     def _restore_in_place(self, unit: Unit) -> list[str]:
         """Put the stored contents back into the very objects that an outsider holds, where that is safe."""
         changed = dict(unit.values)
         self.evict(unit)
         for name in changed:
             self.touched.pop(name, None)
+        figures = [value for value in changed.values() if kinds.is_a(value, "matplotlib.figure", "Figure")]
+        for figure in figures if "matplotlib.pyplot" in sys.modules else ():
+            sys.modules["matplotlib.pyplot"].close(figure)  # the stored one takes its place as it loads
         name = next(iter(changed))
         fresh = self.touch(name)
+        if fresh is not None and figures:
+            self._set_held(fresh, True)
+            return []
         if fresh is None or len(changed) > 1 or name not in fresh.values:
             return [each for each in changed if not is_class_key(each)]
         is_unshared = sys.getrefcount(fresh.values[name]) == 2
@@ -415,6 +444,9 @@ def _refill(target: Any, source: Any) -> bool:
     if kind in (list, deque, dict, set):
         target.clear()
         (target.extend if kind in (list, deque) else target.update)(source)
+        return True
+    if kind in (io.StringIO, io.BytesIO):
+        target.__setstate__(source.__getstate__())
         return True
     is_plain_instance = all(not kinds.is_native(base) and "__slots__" not in vars(base) for base in kind.__mro__[:-1])
     return is_plain_instance and hasattr(target, "__dict__") and _refill(vars(target), vars(source))

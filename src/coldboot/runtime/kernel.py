@@ -1,5 +1,6 @@
 """The kernel runs one cell and says what it changed. It is the same inline and in a worker, and has no store."""
 
+import gc
 import os
 import sys
 import threading
@@ -78,6 +79,8 @@ class Kernel:
             stopper.finish()
             if outcome["error"]:
                 self._roll_back(hurry=bool(stopper.reason) or outcome["error"]["type"] == "MemoryError")
+                if "class " in code:  # a class is a cycle, and stays among its base's subclasses until it is collected
+                    gc.collect()
             self.namespace.end()
             outcome["ambient"] = ambient.leave()
         for each in compiled:

@@ -13,7 +13,7 @@ from typing import Any
 
 from coldboot.errors import Error, Refused
 from coldboot.runtime import reach as analysis
-from coldboot.runtime.globals import RESERVED, make_main
+from coldboot.runtime.globals import RESERVED, make_main, own_objects
 from coldboot.runtime.heap import Heap, Unit
 from coldboot.runtime.protocol import Changes, Host
 from coldboot.runtime.reach import Reach
@@ -35,7 +35,7 @@ class Namespace:
         self.module = make_main(self._find)
         self.globals: dict[str, Any] = vars(self.module)
         self.heap = Heap(self.globals)
-        self.heap.anchor({"<globals>": self.globals, "<main>": self.module})
+        self.heap.anchor(own_objects(self.module))
         self.provided: dict[str, object] = {}
         self.extra_builtins: dict[str, object] = {
             name: self._introspector(name) for name in ("globals", "locals", "vars", "dir")

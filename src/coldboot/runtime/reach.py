@@ -13,7 +13,9 @@ _READS = {dis.opmap["LOAD_NAME"], dis.opmap["LOAD_GLOBAL"]}
 _DELETES = {dis.opmap["DELETE_NAME"], dis.opmap["DELETE_GLOBAL"]}
 
 # Code that mentions one of these can see the namespace as a dict.
-_EXPOSING = frozenset({"f_globals", "f_locals", "__globals__", "__main__", "register_globals", "getmembers"})
+_EXPOSING = frozenset(
+    {"f_globals", "f_locals", "__globals__", "__main__", "register_globals", "getmembers", "unittest", "testmod"}
+)
 # These look in the caller's frame for names that a string gives them.
 _PEEKING = frozenset(
     """

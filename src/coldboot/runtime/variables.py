@@ -12,7 +12,7 @@ from typing import Any
 
 from coldboot.errors import BadInput, NotFound
 from coldboot.runtime.ambient import Ambient
-from coldboot.runtime.globals import RESERVED, make_main
+from coldboot.runtime.globals import RESERVED, make_main, own_objects
 from coldboot.runtime.heap import Heap
 from coldboot.runtime.namespace import is_variable_name
 from coldboot.runtime.records import VARIABLES, TransactionHost, written_by
@@ -194,12 +194,15 @@ class Variables(MutableMapping[str, Any]):
 
     @cached_property
     def _heap(self) -> Heap:
-        return Heap(vars(make_main(self._find_global)), from_host=True)
+        module = make_main(self._find_global)
+        heap = Heap(vars(module), from_host=True)
+        heap.anchor(own_objects(module))
+        return heap
 
     @contextmanager
     def _using(self, transaction: Transaction) -> Iterator[tuple[Heap, TransactionHost]]:
         heap, host = self._heap, TransactionHost(transaction)
-        heap.anchor({"<globals>": heap.globals, **self._provided()})
+        heap.anchor(self._provided())
         heap.begin(host)
         ambient = Ambient(str(self._session.project), host.ambient(), only=["sys.path"])
         self._is_loading = True

@@ -190,6 +190,8 @@ def _part(payload: bytes) -> PartRow:
     digest, erased_by, salt_length, body_length = _PART_FIELDS.unpack_from(payload)
     salt_end = _PART_FIELDS.size + salt_length
     body_end = salt_end + body_length
+    if body_end > len(payload):
+        raise ValueError
     return PartRow(
         payload[_PART_FIELDS.size : salt_end], payload[salt_end:body_end], payload[body_end:], digest, erased_by or None
     )

@@ -105,6 +105,11 @@ def columns_of(frame: Any) -> list[Any]:
     return [block.values for block in frame._mgr.blocks]
 
 
+def own_attributes(frame: Any) -> dict[str, object]:
+    """Those that a user set, as in `frame.name = "sales"`. pandas' own pickle drops them."""
+    return {name: value for name, value in vars(frame).items() if not name.startswith("_")}
+
+
 def ndarrays_in(column: Any) -> list[Any]:
     ndarray = sys.modules["numpy"].ndarray
     inner = (getattr(column, name, None) for name in ("_ndarray", "_data", "_mask"))

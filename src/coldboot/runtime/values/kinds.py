@@ -27,7 +27,7 @@ _LIBRARY_VALUES = {
     "uuid": ("UUID",),
     "logging": ("Logger",),
     "numpy": ("generic", "dtype", "ufunc"),
-    "pandas": ("Index", "Period", "Interval"),
+    "pandas": ("Period", "Interval"),
     "pandas.tseries.offsets": ("BaseOffset",),
     "pandas.api.extensions": ("ExtensionDtype",),
     "pandas.api.typing": ("NAType",),
@@ -45,6 +45,7 @@ _HANDLES = {
     "multiprocessing.process": ("BaseProcess",),
     "multiprocessing.connection": ("Connection",),
     "numpy": ("memmap",),
+    "unittest.mock": ("MagicMixin",),
 }
 
 
@@ -113,6 +114,11 @@ def found_by_name(thing: Any) -> bool:
     except Exception:
         return False
     return found is thing
+
+
+def is_registered(module: types.ModuleType) -> bool:
+    name = getattr(module, "__name__", "")
+    return name == "__main__" or sys.modules.get(name) is module
 
 
 def is_cell_globals(namespace: dict[str, Any]) -> bool:

@@ -72,7 +72,7 @@ class Packed:
                     self._given_up[self._current] = f"{type(error).__name__}: {error}"[:200]
 
     def _dump(self, *, deep: bool) -> None:
-        pickler = (AnchoringPickler if self._group.anchors else Pickler)(self._context, self._home, self._group.views)
+        pickler = (AnchoringPickler if self._group.anchors else Pickler)(self._context, self._home, self._group)
         pickler.postponed = [] if deep else None
         self._pickler, self._digest, self._prints, self.size = pickler, xxh3_128(), [], 0
         self._first: Alone | None = None

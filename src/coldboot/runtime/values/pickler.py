@@ -5,10 +5,11 @@ import copyreg
 import functools
 import gc
 import itertools
+import operator
 import os
 import pickle
+import re
 import struct
-import sys
 import types
 import typing
 import weakref
@@ -24,7 +25,7 @@ from coldboot.runtime.values import arrays, instances, kinds, restore
 from coldboot.runtime.values.chunks import Unframed
 from coldboot.runtime.values.instances import Reduced
 from coldboot.runtime.values.placeholder import Placeholder
-from coldboot.runtime.values.survey import captured_globals, class_attributes, virtual_subclasses
+from coldboot.runtime.values.survey import Group, captured_globals, class_attributes, virtual_subclasses
 
 PROTOCOL = 5
 _IN_BAND_BYTES = 16 << 10  # smaller arrays and buffers ride in the stream, not in chunks of their own
@@ -32,8 +33,8 @@ _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
     *("__dict__", "__type_params__"),
 )
-# type.__setattr__ would take these for the class's own properties, so they go in as it is made.
-_SEEDED = ("__module__", "__doc__", "__slots__", "__dict__", "__name__", "__class__")
+# These go in as the class is made: making it needs them, or type.__setattr__ would take them for its own.
+_SEEDED = ("__module__", "__doc__", "__slots__", "__dict__", "__name__", "__class__", "__orig_bases__")
 _DICT_VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
 
 
@@ -73,7 +74,7 @@ class Call:
 class Pickler(pickle.Pickler):
     """Pickles one group. Classes in `home` are written out; other cell classes are referred to by key."""
 
-    def __init__(self, context: Context, home: set[int], views: set[int]) -> None:
+    def __init__(self, context: Context, home: set[int], group: Group) -> None:
         self.file = Unframed()
         self.arrays: list[Any] = []
         self.buffers: list[memoryview] = []
@@ -82,7 +83,7 @@ class Pickler(pickle.Pickler):
         self.postponed: list[Call] | None = None  # for very deep values: states to set afterwards
         self._context = context
         self._home = home
-        self._views = views
+        self._group = group
         self._own_globals: dict[int, dict[str, Any]] = {}
         self._reducers: dict[type, Callable[[Any, Any], Any]] = {}
         super().__init__(self.file, PROTOCOL, buffer_callback=functools.partial(_divert, self.buffers))
@@ -167,9 +168,13 @@ class Pickler(pickle.Pickler):
     def _module(self, thing: types.ModuleType) -> Any:
         if thing.__name__ == "__main__":
             return restore.anchor, ("<main>",)
-        if sys.modules.get(thing.__name__) is thing:
-            return restore.module, (thing.__name__,)
-        return cloudpickle.Pickler.dispatch_table[types.ModuleType](thing)
+        if kinds.is_registered(thing):
+            file = None if kinds.is_installed(thing.__name__) else vars(thing).get("__file__")
+            return restore.module, (thing.__name__, file)
+        contents = {
+            name: value for name, value in vars(thing).items() if name not in ("__builtins__", "__loader__", "__spec__")
+        }
+        return types.ModuleType, (thing.__name__,), contents
 
     def _code(self, thing: types.CodeType) -> Reduced:
         return restore.code, source.dump_code(thing)
@@ -183,9 +188,11 @@ class Pickler(pickle.Pickler):
     def _function(self, thing: types.FunctionType) -> Any:
         if kinds.is_importable(thing):
             return NotImplemented
-        home: str | dict[str, Any] | None = None
+        home: Any = None
         captured = {}
-        if not kinds.is_cell_globals(thing.__globals__):
+        if (scope := self._group.scopes.get(id(thing.__globals__))) is not None:
+            home = scope if isinstance(scope, dict) else Call(vars, scope)
+        elif not kinds.is_cell_globals(thing.__globals__):
             home = kinds.module_of_globals(thing.__globals__)
             if home is None or (self._context.from_host and not kinds.is_installed(home)):
                 home, captured = self._own_globals.setdefault(id(thing.__globals__), {}), captured_globals(thing)
@@ -219,6 +226,8 @@ class Pickler(pickle.Pickler):
             self.classes[key] = thing
             return restore.class_of, (key,)
         attributes = class_attributes(thing)
+        if (generic := attributes.get("__pydantic_generic_metadata__")) and generic["origin"]:
+            return operator.getitem, (generic["origin"], generic["args"])  # pydantic has to find it in its own cache
         seed = {name: attributes.pop(name) for name in _SEEDED if name in attributes}
         seed["__qualname__"] = thing.__qualname__
         # Methods go first: an instance kept in a class attribute may need them as it loads.
@@ -245,7 +254,7 @@ class Pickler(pickle.Pickler):
         if not arrays.is_raw(dtype) and dtype.kind != "O":
             return NotImplemented
         owner = arrays.owner_of(thing)
-        is_view = id(thing) in self._views or (thing.size > 1 and 0 in thing.strides)  # or a broadcast
+        is_view = id(thing) in self._group.views or (thing.size > 1 and 0 in thing.strides)  # or a broadcast
         if is_view and owner is not thing and thing.size and arrays.is_dense(owner):
             offset = arrays.start_of(thing) - arrays.start_of(owner)
             return restore.view, (owner, offset, dtype, thing.shape, thing.strides, writeable)
@@ -262,7 +271,11 @@ class Pickler(pickle.Pickler):
     def _frame(self, thing: Any) -> Reduced:
         reduced: Reduced = thing.__reduce_ex__(PROTOCOL)
         is_default = instances.definer(type(thing), "__reduce__") is object
-        return (*reduced[:3], None, None, restore.fill_frame) if is_default else reduced
+        state = reduced[2], arrays.own_attributes(thing)
+        return (*reduced[:2], state, None, None, restore.fill_frame) if is_default else reduced
+
+    def _figure(self, thing: Any) -> Reduced:
+        return *thing.__reduce_ex__(PROTOCOL)[:3], None, None, restore.fill_figure
 
     def _callbacks(self, thing: Any) -> Any:
         """Pickling one of matplotlib's callback registries advances its counter, so no figure would look unchanged."""
@@ -294,6 +307,20 @@ def _reason(error: Exception) -> str:
 def _weak_reference(thing: weakref.ref[Any]) -> Reduced:
     target = thing()
     return (restore.dead_reference, ()) if target is None else (type(thing), (target,))
+
+
+def _without_loop(thing: Any) -> Reduced:
+    """An asyncio lock or queue binds itself to whichever loop next uses it."""
+    return *thing.__reduce_ex__(PROTOCOL)[:2], {name: value for name, value in vars(thing).items() if name != "_loop"}
+
+
+def _match(thing: re.Match[Any]) -> Reduced:
+    for start in (thing.pos, thing.start()):
+        for method in (thing.re.search, thing.re.fullmatch):
+            again = method(*(arguments := (thing.string, start, thing.endpos)))
+            if again and again.regs == thing.regs:
+                return method, arguments
+    raise TypeError("cannot pickle this match")
 
 
 def _cached_property(thing: functools.cached_property[Any]) -> Reduced:
@@ -329,6 +356,7 @@ _FUNCTIONS: dict[type, Callable[[Any], Any]] = {
     weakref.WeakSet: lambda members: (weakref.WeakSet, (list(members),)),
     struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
     functools.cached_property: _cached_property,
+    re.Match: _match,
 }
 
 
@@ -347,6 +375,10 @@ def _choose(kind: type) -> Callable[[Pickler, Any], Any]:
         return Pickler._array
     if issubclass(kind, kinds.loaded("pandas", "DataFrame", "Series")):
         return Pickler._frame
+    if issubclass(kind, kinds.loaded("matplotlib.figure", "Figure")):
+        return Pickler._figure
+    if issubclass(kind, kinds.loaded("asyncio", "Lock", "Event", "Semaphore", "Queue")):
+        return lambda pickler, thing: _without_loop(thing)
     if kind in kinds.loaded("matplotlib.cbook", "CallbackRegistry"):
         return Pickler._callbacks
     if issubclass(kind, Enum) and not kinds.is_importable(kind):

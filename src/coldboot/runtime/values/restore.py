@@ -6,7 +6,9 @@ These names and their arguments are part of the on-disk format: add new ones, an
 import abc
 import functools
 import importlib
+import importlib.util
 import operator
+import os
 import sys
 import types
 import weakref
@@ -54,11 +56,27 @@ def lost(token: str, kind: str, reason: str) -> object:
     return LOADER.get().leaf(token, kind, reason)
 
 
-def module(name: str) -> types.ModuleType:
-    imported = importlib.import_module(name)
+def module(name: str, file: str | None) -> types.ModuleType:
+    try:
+        imported = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name or not file or not os.path.exists(file):
+            raise
+        imported = _import_file(name, file)  # it was loaded by path, or from a folder that is no longer searched
     for submodule in LOADER.get().submodules(name) if hasattr(imported, "__path__") else ():
         with suppress(ImportError):  # one that is gone must not cost the package
             importlib.import_module(submodule)
+    return imported
+
+
+def _import_file(name: str, file: str) -> types.ModuleType:
+    spec: Any = importlib.util.spec_from_file_location(name, file)
+    imported = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(imported)
+    except BaseException:
+        del sys.modules[name]
+        raise
     return imported
 
 
@@ -205,15 +223,25 @@ def view(owner: Any, offset: int, dtype: Any, shape: tuple[int, ...], strides: A
     return made
 
 
-def fill_frame(target: Any, state: object) -> None:
+def fill_frame(target: Any, state: tuple[object, dict[str, object]]) -> None:
     """Two pandas objects must not come back on one array: they would not know to copy it before a write."""
-    target.__setstate__(state)
+    target.__setstate__(state[0])
+    vars(target).update(state[1])
     seen = LOADER.get().columns
     columns = arrays.columns_of(target)
     columns += [each for column in columns for each in arrays.ndarrays_in(column)]
     if any(id(each) in seen for each in columns):
         object.__setattr__(target, "_mgr", target._mgr.copy(deep=True))
     seen.update({id(each): each for each in columns})
+
+
+def fill_figure(target: Any, state: object) -> None:
+    """A figure joins pyplot as it loads, which may be in the middle of drawing on another."""
+    figures = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+    current = figures and figures.get_active()
+    target.__setstate__(state)
+    if figures and current:
+        figures.set_active(current)
 
 
 def call_method(target: object, name: str) -> object:
@@ -225,4 +253,4 @@ def typing_form(kind: Any, *arguments: object) -> object:
     return eval("kind(*arguments)", {"__name__": "__main__", "kind": kind, "arguments": arguments})
 
 
-STATE_SETTERS = (fill_function, fill_cell, set_class_attribute, fill, fill_objects, fill_frame)
+STATE_SETTERS = (fill_function, fill_cell, set_class_attribute, fill, fill_objects, fill_frame, fill_figure)

@@ -26,7 +26,7 @@ from coldboot.runtime.values.placeholder import Placeholder
 CLASS_PREFIX = "<class "
 _PLAIN = frozenset({dict, list, tuple, set})
 _NOT_FOLLOWED = (
-    *(types.ModuleType, types.FrameType, types.TracebackType, Placeholder, typing.TypeVar, typing.ForwardRef),
+    *(types.FrameType, types.TracebackType, Placeholder, typing.TypeVar, typing.ForwardRef),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType),
 )
 
@@ -42,6 +42,7 @@ class Group:
     values: dict[str, object] = field(default_factory=dict)
     views: set[int] = field(default_factory=set)  # arrays to store as views of their owner
     code: list[types.CodeType] = field(default_factory=list)  # of the cell functions in it
+    scopes: dict[int, object] = field(default_factory=dict)  # by id of a function's own globals: the value that is them
     anchors: set[str] = field(default_factory=set)
     held: bool = False  # something outside the variables can change it
     borrows: bool = False  # it shares memory with another group in a way that storing does not keep
@@ -84,6 +85,10 @@ class Survey:
         self._uses: dict[str, set[str]] = defaultdict(set)
         self._arrays: dict[int, dict[int, str]] = defaultdict(dict)  # by owner: each array on it, and its root
         self._other_viewers: dict[int, dict[str, bool]] = defaultdict(dict)  # by owner: root, and if it copies on write
+        self._indexes: dict[int, set[str]] = defaultdict(set)  # pandas indexes that are values in their own right
+        self._axes: dict[int, set[str]] = defaultdict(set)  # and those of frames
+        self._scopes: dict[int, tuple[object, str]] = {}  # the dicts of modules that cannot be imported
+        self._own_globals: dict[int, set[str]] = defaultdict(set)
         self._pending: list[str] = []
         self._root = ""
         self._watching = True
@@ -107,6 +112,8 @@ class Survey:
             for name in names:
                 self._unite(names[0], name)
         self._unite_identical_roots()
+        self._unite_indexes()
+        self._unite_scopes()
         self._unite_classes()
         self._note_held([roots, *holders])
         self._note_memory()
@@ -151,11 +158,15 @@ class Survey:
 
     def _choose(self, kind: type) -> Callable[[Any], None]:
         visitor: Callable[[Any], None]
-        if issubclass(kind, _NOT_FOLLOWED) or kinds.is_value_type(kind):
+        if issubclass(kind, _NOT_FOLLOWED + kinds.loaded("unittest.mock", "MagicMixin")) or kinds.is_value_type(kind):
             self._ignored.add(kind)
             visitor = self._skip
         elif issubclass(kind, type):
             visitor = self._class
+        elif issubclass(kind, types.ModuleType):
+            visitor = self._module
+        elif issubclass(kind, kinds.loaded("pandas", "Index")):
+            visitor = self._index
         elif issubclass(kind, Enum):
             visitor = self._member
         elif issubclass(kind, kinds.loaded("numpy", "ndarray")):
@@ -228,7 +239,16 @@ class Survey:
         if kinds.is_cell_globals(home):
             self._found[self._root].code.append(thing.__code__)
         elif kinds.module_of_globals(home) is None:
+            self._own_globals[id(home)].add(self._root)
             self._unwatched += captured_globals(thing).values()
+
+    def _module(self, thing: types.ModuleType) -> None:
+        if not kinds.is_registered(thing) and self._is_new(thing):
+            self._scopes[id(vars(thing))] = thing, self._root
+            self._unwatched += [value for name, value in vars(thing).items() if not name.startswith("__")]
+
+    def _index(self, thing: object) -> None:
+        self._indexes[id(thing)].add(self._root)
 
     def _cached_function(self, thing: Any) -> None:
         if not kinds.is_importable(thing) and self._is_new(thing):
@@ -296,6 +316,9 @@ class Survey:
             return
         self._class(type(thing))
         self._unwatched += [thing.attrs, *(getattr(thing, name, None) for name in thing._metadata)]
+        self._unwatched += arrays.own_attributes(thing).values()
+        for axis in thing.axes:
+            self._axes[id(axis)].add(self._root)
         for column in arrays.columns_of(thing):
             for array in arrays.ndarrays_in(column):
                 self._weight[self._root] += array.nbytes >> 8
@@ -333,6 +356,24 @@ class Survey:
                 else id(value) in self.class_keys or hasattr(type(value), "shape")
             ):
                 self._unite(first_name.setdefault(id(value), name), name)
+
+    def _unite_indexes(self) -> None:
+        """Frames often share an index, which is no reason to store them together unless a value holds it too."""
+        for identity, roots in self._indexes.items():
+            first, *others = roots | self._axes.get(identity, set())
+            for other in others:
+                self._unite(first, other)
+
+    def _unite_scopes(self) -> None:
+        """A function made by `exec(text, scope)` stays tied to that scope if a value holds it."""
+        for identity, roots in self._own_globals.items():
+            seen = self._shared.get(identity)
+            if scope := (seen.thing, seen.root) if seen else self._scopes.get(identity):
+                self._found[scope[1]].scopes[identity] = scope[0]
+                for root in roots:
+                    self._unite(scope[1], root)
+                if seen:
+                    seen.watched = False  # each function refers to it
 
     def _unite_classes(self) -> None:
         """A group that defines a class takes in every class that it uses, so that units form no cycle."""
@@ -381,6 +422,7 @@ class Survey:
             group.values[name] = self._roots[name]
             group.views |= found.views
             group.code += found.code
+            group.scopes |= found.scopes
             group.anchors |= found.anchors
             group.held |= found.held
             group.borrows |= found.borrows

@@ -23,6 +23,7 @@ class SQLiteBackend:
     def __init__(self, state: Path) -> None:
         self.probe: Callable[[str], None] = lambda point: None
         self._state = state
+        self._notice = state / folder.NOTICE
         self._packs = Packs(state)
         self._holds = Holds(state / "holds")
         with translated(state):
@@ -147,16 +148,17 @@ class SQLiteBackend:
             return self._holds.holders(group)
 
     def notice(self) -> str | None:
-        with translated(self._state), suppress(FileNotFoundError):
-            return (self._state / folder.NOTICE).read_text(encoding="utf-8", errors="replace")
+        if os.access(self._notice, os.F_OK):  # every effect asks, and there is hardly ever one
+            with translated(self._state), suppress(FileNotFoundError):
+                return self._notice.read_text(encoding="utf-8", errors="replace")
         return None
 
     def set_notice(self, text: str | None) -> None:
         with translated(self._state):
             if text is None:
-                (self._state / folder.NOTICE).unlink(missing_ok=True)
+                self._notice.unlink(missing_ok=True)
             else:
-                (self._state / folder.NOTICE).write_text(text, encoding="utf-8")
+                self._notice.write_text(text, encoding="utf-8")
 
     def close(self) -> None:
         self._holds.close()

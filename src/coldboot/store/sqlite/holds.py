@@ -24,7 +24,8 @@ class Holds:
 
     def hold(self, group: str, token: str, *, durable: bool) -> None:
         path = self._folder / f"{group}.{token}"
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        if self._heart is None:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
         self._held[path] = LockFile.created_locked(path, _beat())
         if durable:
             sync_folder(self._folder)

@@ -1,0 +1,91 @@
+"""Reading the ledger. An intent's status depends on whether its caller still lives, so it is worked out here."""
+
+from collections.abc import Iterable
+
+from coldboot import data
+from coldboot.effects.model import (
+    DONE,
+    PENDING,
+    STATUSES,
+    UNKNOWN,
+    Effect,
+)
+from coldboot.errors import BadInput
+from coldboot.store.backend import Liveness, Query
+from coldboot.store.model import CALLS, EVERY_BRANCH, MAIN, Record, Space, check_count
+from coldboot.store.session import Session
+
+EFFECTS = Space("effect", history=True)
+INTENT = "effect.intent"
+
+
+class Register:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._store = session.store
+
+    def standing(self, record: Record) -> tuple[str, str, bool]:
+        """A record's status as of now, why, and whether a request of its could still reach the receiver."""
+        note = (record.value or {}).get("note") or ""
+        if record.tag not in (PENDING, UNKNOWN):
+            return record.tag, note, False
+        holders = self._store.backend.holders(CALLS)
+        with self._store.backend.reading() as reader:
+            intents = [
+                each.seq for each in reader.history_of(EVERY_BRANCH, EFFECTS.name, record.key) if each.tag == PENDING
+            ]
+        callers = [holders.get(self._store.facts(seq).get("attempt", ""), Liveness.DEAD) for seq in intents]
+        could_land = any(caller is not Liveness.DEAD for caller in callers)
+        if record.tag == UNKNOWN:
+            return UNKNOWN, note or "it was interrupted", could_land
+        if callers[-1] is Liveness.DEAD:
+            return UNKNOWN, "its caller ended before it recorded an outcome", could_land
+        if callers[-1] is Liveness.LAPSED:
+            return UNKNOWN, "its caller is paused, and may yet send it", True
+        run = self._store.entry(record.seq).run
+        if run and (now := self._session.runs.get(run)) and now.epoch != self._store.facts(record.seq)["epoch"]:
+            return UNKNOWN, "its run was taken over while the call was in flight", True
+        return PENDING, note, True
+
+    def _effect(self, record: Record) -> Effect:
+        status, note, _ = self.standing(record)
+        known, entry = record.value or {}, self._store.entry(record.seq)
+        return Effect(
+            key=record.key,
+            status=status,
+            function=known.get("function"),
+            arguments=data.decode(known.get("arguments", {})),
+            result=data.decode(known.get("result")),
+            note="its content was erased" if not known else known.get("unstored") or note or None,
+            approved_by=known.get("approved_by"),
+            seq=entry.seq,
+            at=entry.at,
+            actor=entry.actor,
+            run=entry.run,
+        )
+
+    def get(self, key: str) -> Effect | None:
+        record = self._store.get(MAIN, EFFECTS, key)
+        return self._effect(record) if record else None
+
+    def dispatched_by(self, seq: int) -> list[Effect]:
+        """The effects that a cell sent, or may have."""
+        sent = self._store.facts(seq).get("effects", ())
+        return self._in_the_world(each["key"] for each in sent if not each["replayed"])
+
+    def dispatched_since(self, seq: int, branch: str) -> list[Effect]:
+        intents = self._store.entries(Query(after=seq, kind=INTENT, branch=branch))
+        return self._in_the_world(self._store.facts(entry.seq)["key"] for entry in intents)
+
+    def _in_the_world(self, keys: Iterable[str]) -> list[Effect]:
+        effects = map(self.get, dict.fromkeys(keys))
+        return [effect for effect in effects if effect and effect.status in (DONE, PENDING, UNKNOWN)]
+
+    def find(self, status: str | None, limit: int | None) -> list[Effect]:
+        if status not in (None, *STATUSES):
+            raise BadInput(f"There is no status {status!r}.", hint=f"Use one of: {', '.join(STATUSES)}.")
+        limit = None if limit is None else check_count("limit", limit)
+        tags = STATUSES if status is None else (UNKNOWN, PENDING) if status in (UNKNOWN, PENDING) else (status,)
+        records = (each for tag in tags for each in self._store.tagged(EFFECTS, tag, None if tag == PENDING else limit))
+        effects = [each for each in map(self._effect, records) if status in (None, each.status)]
+        return sorted(effects, key=lambda each: (STATUSES.index(each.status), -each.seq))[:limit]
