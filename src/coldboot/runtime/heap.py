@@ -21,7 +21,7 @@ from coldboot.runtime.reach import Reach, reach_of
 from coldboot.runtime.values import kinds
 from coldboot.runtime.values.chunks import Bytes
 from coldboot.runtime.values.loading import Loader
-from coldboot.runtime.values.packing import Alone, Packed
+from coldboot.runtime.values.packing import Alone, Chunk, Packed
 from coldboot.runtime.values.pickler import Context, Leaf
 from coldboot.runtime.values.survey import Group, Survey, is_class_key
 
@@ -35,7 +35,7 @@ class Unit:
     address: str
     names: list[str]  # all that were stored in it, though some may since have been rebound
     values: dict[str, object]
-    chunks: dict[str, str]
+    chunks: dict[str, Chunk]
     broken: dict[str, str] = field(default_factory=dict)
     fingerprint: str | None = None
     alone: dict[str, str | None] = field(default_factory=dict)
@@ -297,7 +297,7 @@ class Heap:
     ) -> Unit:
         # Only a unit that this cell has checked against the store is sure to have its chunks there.
         olds = _distinct(self.touched[name] for name in group.values if name in self.touched)
-        stored = packed.store(self.host.put, {xxh3: at for old in olds for xxh3, at in old.chunks.items()})
+        stored = packed.store(self.host.put, {xxh3: chunk for old in olds for xxh3, chunk in old.chunks.items()})
         alone = packed.by_name()
         members: dict[str, Member] = {}
         for name, value in group.values.items():

@@ -177,7 +177,7 @@ class Singletons:
         module = str(kind.__module__)
         if kind is object:  # a bare sentinel could be anybody's
             homes = list(sys.modules)
-        elif module == "builtins" or kind.__name__ in ("ndarray", "DataFrame"):
+        elif module == "builtins":
             return
         else:
             homes = [module, module.partition(".")[0]]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from coldboot.errors import Refused, StoreError
 from coldboot.runtime.values import restore
 from coldboot.runtime.values.chunks import Bytes, ChunkReader
-from coldboot.runtime.values.packing import Chunk
+from coldboot.runtime.values.packing import Chunk, chunks_of
 from coldboot.runtime.values.pickler import Leaf
 from coldboot.runtime.values.placeholder import Placeholder, not_stored
 from coldboot.runtime.values.salvage import Salvager
@@ -44,9 +44,8 @@ class Loader:
         self.columns: dict[int, object] = {}
         self.missing_anchors: set[str] = set()
 
-    def chunks(self) -> dict[str, str]:
-        segments = [self._manifest["stream"], *self._manifest["arrays"], *self._manifest["buffers"]]
-        return {xxh3: address for segment in segments for address, _, xxh3 in segment}
+    def chunks(self) -> dict[str, Chunk]:
+        return chunks_of(self._manifest)
 
     def load(self, live: Mapping[str, Leaf]) -> dict[str, str]:
         """Fill `values`, and return why each name that is not there failed."""

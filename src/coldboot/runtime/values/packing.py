@@ -23,8 +23,7 @@ Chunk = tuple[str, int, str]  # address, length, xxh3
 class Stored:
     address: str  # of the manifest
     blobs: list[str]
-    size: int
-    chunks: dict[str, str]  # the address for each xxh3, to skip those that the next version shares
+    chunks: dict[str, Chunk]  # by xxh3, to skip those that the next version shares
 
 
 @dataclass(frozen=True)
@@ -133,30 +132,38 @@ class Packed:
             allowance -= alone.size
         return found
 
-    def store(self, put: Callable[[Bytes], str], known: dict[str, str]) -> Stored:
+    def store(self, put: Callable[[Bytes], str], known: dict[str, Chunk]) -> Stored:
         """Write the chunks that `known` lacks, then the manifest."""
-        written: dict[str, str] = {}
+        written: dict[str, Chunk] = {}
 
         def keep(piece: Bytes, xxh3: str) -> Chunk:
-            if xxh3 not in known and xxh3 not in written:
-                piece = bytes(piece)  # another thread could change the array between the hash and the write
-                written[xxh3 := xxh3_128_hexdigest(piece)] = put(piece)
-            elif xxh3 in known:
-                written[xxh3] = known[xxh3]
-            return written[xxh3], len(piece), xxh3
+            if chunk := known.get(xxh3) or written.get(xxh3):
+                return chunk
+            piece = bytes(piece)  # another thread could change the array between the hash and the write
+            xxh3 = xxh3_128_hexdigest(piece)
+            written[xxh3] = put(piece), len(piece), xxh3
+            return written[xxh3]
 
         def keep_all(pieces: Iterable[memoryview], prints: list[str]) -> list[Chunk]:
+            if all(map(known.__contains__, prints)):
+                return [known[xxh3] for xxh3 in prints]
             return [keep(piece, xxh3) for piece, xxh3 in zip(pieces, prints, strict=True)]
 
         pickler = self._pickler
-        manifest = {
+        manifest: dict[str, Any] = {
             "names": list(self._group.values),
             "stream": [keep(piece, xxh3_128_hexdigest(piece)) for piece in chunks.by_content(pickler.file.pieces)],
             "arrays": list(map(keep_all, map(arrays.pieces, pickler.arrays), self._prints)),
             "buffers": list(map(keep_all, map(chunks.by_size, pickler.buffers), self._buffer_prints)),
         }
         address = put(json.dumps(manifest, separators=(",", ":")).encode())
-        return Stored(address, list(dict.fromkeys([address, *written.values()])), self.size, written)
+        used = chunks_of(manifest)
+        return Stored(address, [address, *(chunk[0] for chunk in used.values())], used)
+
+
+def chunks_of(manifest: dict[str, Any]) -> dict[str, Chunk]:
+    segments = [manifest["stream"], *manifest["arrays"], *manifest["buffers"]]
+    return {chunk[2]: chunk for segment in segments for chunk in segment}
 
 
 def _innermost_first(value: object) -> Iterator[list[Any]]:
