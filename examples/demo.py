@@ -8,8 +8,10 @@ The agent is a script, with no model behind it. Everything else is real: the tab
 import csv
 import io
 import json
+import re
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -109,9 +111,12 @@ def read_table(given):
     path = Path(given or SHARED_TABLE)
     print(f"Using {path.name}.")
     content = text.decode(path.read_bytes(), path.name)
-    readings = [list(csv.reader(io.StringIO(content), delimiter=each, skipinitialspace=True)) for each in ",;\t|"]
-    rows = max(readings, key=lambda rows: sorted(map(len, rows))[len(rows) // 2] if rows else 0)
-    rows = [[cell.strip() for cell in row] for row in rows if any(map(str.strip, row))]
+    readings = {each: list(csv.reader(io.StringIO(content), delimiter=each, skipinitialspace=True)) for each in ";\t|,"}
+    separator = max(readings, key=lambda each: statistics.median(map(len, readings[each] or [[]])))
+    rows = [[cell.strip() for cell in row] for row in readings[separator] if any(map(str.strip, row))]
+    rows = [row for row in rows if not row[0].startswith("```")]
+    if separator == ";":  # where semicolons separate, a comma is the decimal mark
+        rows = [[re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) for cell in row] for row in rows]
     if len(rows) < 2:
         raise ValueError(f"{path.name} needs a header and at least one row")
     while len(rows) > 2 and len(rows[-1]) > 1 and sum(map(bool, rows[0])) < max(2, len(rows[-1]) // 2):
@@ -153,5 +158,5 @@ def main(given=None):
 
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(line_buffering=True)
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     agent(sys.argv[2]) if sys.argv[1:2] == ["--agent"] else main(*sys.argv[1:2])

@@ -104,7 +104,8 @@ SCRIPT = "text = 'café'\nif text:\n    print(text)\n"
 )
 def test_a_script_reads_the_same_however_it_was_saved(folder, content):
     (folder / "script.py").write_bytes(content)
-    assert coldboot("exec", "script.py").stdout == "café\n"
+    no_locale = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert coldboot("exec", "script.py", env=no_locale).stdout == "café\n"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import pytest
 
 import coldboot
+from coldboot.runtime import saving
 
 VALUES = {
     "containers": "v = {'a': [1, {2, 'x', 'y'}], 'b': (1, [2]), 'c': 'text' * 99}",
@@ -37,14 +38,12 @@ def stored_bytes(folder):
 
 @pytest.mark.parametrize("code", VALUES.values(), ids=VALUES)
 def test_reading_writes_nothing_and_other_cells_do_not_pickle_it(folder, code, monkeypatch):
-    from coldboot.runtime import heap
-
     for first in (code, "pass"):  # as it was made, and as a new process loads it
         with coldboot.open(folder) as ws, monkeypatch.context() as patch:
             assert ws.exec(first).ok
             assert writes(ws, ws.exec("repr(v)")) == writes(ws, ws.exec("v")) == []
-            pickled, real = [], heap.Packed
-            patch.setattr(heap, "Packed", lambda group, *rest: pickled.extend(group.values) or real(group, *rest))  # noqa: B023
+            pickled, real = [], saving.Packed
+            patch.setattr(saving, "Packed", lambda group, *rest: pickled.extend(group.values) or real(group, *rest))  # noqa: B023
             ws.exec("other = 1")
             assert pickled == ["other"]
 

@@ -1,5 +1,7 @@
 """The command line. Each command parses its arguments, makes one call to the library, and prints."""
 
+import codecs
+import io
 import os
 import sys
 import warnings
@@ -49,7 +51,9 @@ def cli() -> None:
 
 def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+        if isinstance(stream, io.TextIOWrapper):  # ASCII means that no locale is set, as under cron
+            is_ascii = codecs.lookup(stream.encoding).name == "ascii"
+            stream.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
     warnings.showwarning = lambda message, *where, **more: click.echo(f"Warning: {message}", err=True)
     settings, status = Settings(), 1
     try:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from inspect import CO_COROUTINE
 from typing import TYPE_CHECKING, Any
 
-from coldboot.runtime import failure, reach
+from coldboot.runtime import failure, reach, rollback
 from coldboot.runtime.ambient import Ambient
 from coldboot.runtime.namespace import Namespace
 from coldboot.runtime.protocol import Host, Outcome
@@ -140,11 +140,11 @@ class Kernel:
         self.namespace.clear()
         if not hurry:
             with suppress(Exception):
-                for name in self.namespace.heap.roll_back():
+                for name in rollback.roll_back(self.namespace.heap):
                     note = "was rolled back, but a module or thread that held it still has the changed copy"
                     print(f"coldboot: {name!r} {note}.", file=sys.stderr)
                 return
-        self.namespace.heap.abandon()
+        rollback.abandon(self.namespace.heap)
 
     def close(self) -> None:
         if self._awaiter:

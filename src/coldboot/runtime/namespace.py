@@ -13,13 +13,14 @@ from typing import Any
 
 from coldboot.errors import Error, Refused
 from coldboot.runtime import reach as analysis
+from coldboot.runtime import saving
 from coldboot.runtime.globals import RESERVED, make_main, own_objects
 from coldboot.runtime.heap import Heap, Unit
 from coldboot.runtime.protocol import Changes, Host
 from coldboot.runtime.reach import Reach
 from coldboot.runtime.source import Compiled
+from coldboot.runtime.values.groups import is_class_key
 from coldboot.runtime.values.placeholder import Placeholder, refuse_if_placeholder
-from coldboot.runtime.values.survey import is_class_key
 
 # Builtins are copied into the globals on first use, since a miss is slow. Those that people patch are not.
 _COPIED = {
@@ -274,7 +275,7 @@ class Namespace:
         with self._lock:
             bindings, ignored = self._bindings()
             deleted = self._bound - self.globals.keys()
-        changes = self.heap.save(bindings, deleted)
+        changes = saving.save(self.heap, bindings, deleted)
         changes["lost"] |= ignored
         self._saved = bindings
         return changes

@@ -5,7 +5,7 @@ from typing import Any
 from coldboot.errors import StoreError
 from coldboot.runtime.protocol import Changes, Member, UnitWrite
 from coldboot.runtime.values.chunks import Bytes
-from coldboot.runtime.values.survey import is_class_key
+from coldboot.runtime.values.groups import is_class_key
 from coldboot.store.branches import EITHER
 from coldboot.store.model import Record, Space
 from coldboot.store.transaction import Mode, Transaction

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from coldboot.errors import BadInput, NotFound
+from coldboot.runtime import rollback, saving
 from coldboot.runtime.ambient import Ambient
 from coldboot.runtime.globals import RESERVED, make_main, own_objects
 from coldboot.runtime.heap import Heap
@@ -104,7 +105,7 @@ class Variables(MutableMapping[str, Any]):
             raise BadInput(f"{name!r} cannot be a variable's name.", hint="Use a Python name that is not provided.")
         with self._lock, self._writing("assign", f"assigned {name}", name) as transaction:
             with self._using(transaction) as (heap, host):
-                changes = heap.save({name: value}, set())
+                changes = saving.save(heap, {name: value}, set())
             for reason in changes["lost"].values():
                 raise BadInput(
                     f"{name!r} was not assigned, since it would not be whole ({reason}).",
@@ -215,9 +216,9 @@ class Variables(MutableMapping[str, Any]):
 
     def _copy(self, transaction: Transaction, name: str) -> object:
         with self._using(transaction) as (heap, _):
-            if heap.is_warm(name):  # a class that was handed out before, and may have been changed since
+            if name in heap.warm:  # a class that was handed out before, and may have been changed since
                 heap.touch(name)
-                heap.roll_back()
+                rollback.roll_back(heap)
             return refuse_if_placeholder(name, heap.value_of(name))
 
     def _find_global(self, name: str) -> object:

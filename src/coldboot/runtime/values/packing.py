@@ -10,8 +10,8 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from coldboot.runtime.values import arrays, chunks, kinds
 from coldboot.runtime.values.chunks import Bytes
+from coldboot.runtime.values.groups import Group, is_class_key
 from coldboot.runtime.values.pickler import AnchoringPickler, Call, Context, Leaf, Pickler
-from coldboot.runtime.values.survey import Group, is_class_key
 
 _LAYERS_AT_A_TIME = 40
 _SMALL_BYTES = 4 << 20

@@ -23,9 +23,10 @@ import cloudpickle
 from coldboot.runtime import source
 from coldboot.runtime.values import arrays, instances, kinds, restore
 from coldboot.runtime.values.chunks import Unframed
+from coldboot.runtime.values.definitions import captured_globals, class_attributes, virtual_subclasses
+from coldboot.runtime.values.groups import Group
 from coldboot.runtime.values.instances import Reduced
 from coldboot.runtime.values.placeholder import Placeholder
-from coldboot.runtime.values.survey import Group, captured_globals, class_attributes, virtual_subclasses
 
 PROTOCOL = 5
 _IN_BAND_BYTES = 16 << 10  # smaller arrays and buffers ride in the stream, not in chunks of their own

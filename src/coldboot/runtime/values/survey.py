@@ -12,48 +12,21 @@ import sys
 import types
 import typing
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from enum import Enum
 from itertools import compress
 from typing import Any
 
-from coldboot.runtime.reach import globals_read
 from coldboot.runtime.values import arrays, kinds
+from coldboot.runtime.values.definitions import captured_globals, class_attributes, virtual_subclasses
+from coldboot.runtime.values.groups import CLASS_PREFIX, Findings, Group, Shared, is_class_key
 from coldboot.runtime.values.placeholder import Placeholder
 
-CLASS_PREFIX = "<class "
 _PLAIN = frozenset({dict, list, tuple, set})
 _NOT_FOLLOWED = (
     *(types.FrameType, types.TracebackType, Placeholder, typing.TypeVar, typing.ForwardRef),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType),
 )
-
-
-def is_class_key(name: str) -> bool:
-    return name.startswith(CLASS_PREFIX)
-
-
-@dataclass
-class Group:
-    """Names that have to be stored together, largest first. A cell's class has a key of its own among them."""
-
-    values: dict[str, object] = field(default_factory=dict)
-    views: set[int] = field(default_factory=set)  # arrays to store as views of their owner
-    code: list[types.CodeType] = field(default_factory=list)  # of the cell functions in it
-    scopes: dict[int, object] = field(default_factory=dict)  # by id of a function's own globals: the value that is them
-    anchors: set[str] = field(default_factory=set)
-    held: bool = False  # something outside the variables can change it
-    borrows: bool = False  # it shares memory with another group in a way that storing does not keep
-
-
-@dataclass(slots=True)
-class _Shared:
-    thing: object
-    root: str
-    references: int
-    watched: bool
 
 
 def _counts_of_a_sole_child() -> tuple[int, int]:
@@ -71,24 +44,11 @@ _SOLE, _SOLE_MAPPED = _counts_of_a_sole_child()
 
 class Survey:
     def __init__(self, anchors: Mapping[int, str], class_keys: Mapping[int, str]) -> None:
-        self.class_keys = dict(class_keys)
-        self.classes_elsewhere: set[str] = set()  # known classes that were reached but are not among the roots
+        self.findings = Findings(class_keys)
         self._anchors = anchors
         self._singletons = kinds.Singletons()
         self._ignored: set[type] = set(kinds.SCALARS)
         self._visitors: dict[type, Callable[[Any], None]] = {}
-        self._shared: dict[int, _Shared] = {}
-        self._leader: dict[str, str] = {}
-        self._roots: dict[str, object] = {}
-        self._found: dict[str, Group] = defaultdict(Group)
-        self._weight: dict[str, int] = defaultdict(int)
-        self._uses: dict[str, set[str]] = defaultdict(set)
-        self._arrays: dict[int, dict[int, str]] = defaultdict(dict)  # by owner: each array on it, and its root
-        self._other_viewers: dict[int, dict[str, bool]] = defaultdict(dict)  # by owner: root, and if it copies on write
-        self._indexes: dict[int, set[str]] = defaultdict(set)  # pandas indexes that are values in their own right
-        self._axes: dict[int, set[str]] = defaultdict(set)  # and those of frames
-        self._scopes: dict[int, tuple[object, str]] = {}  # the dicts of modules that cannot be imported
-        self._own_globals: dict[int, set[str]] = defaultdict(set)
         self._pending: list[str] = []
         self._root = ""
         self._watching = True
@@ -101,30 +61,22 @@ class Survey:
         self, roots: dict[str, object], together: Iterable[list[str]] = (), holders: Iterable[object] = ()
     ) -> list[Group]:
         """Partition the roots. `holders` are the caller's own containers, whose references are no outsider's."""
-        self._roots = dict(roots)
+        self.findings.roots = dict(roots)
         self._pending = list(roots)
         try:
             for name in self._pending:  # grows as new classes are met
                 self._walk(name)
         finally:
             self._visitors.clear()  # they make a cycle, which would keep every value referenced until the next gc
-        for names in together:
-            for name in names:
-                self._unite(names[0], name)
-        self._unite_identical_roots()
-        self._unite_indexes()
-        self._unite_scopes()
-        self._unite_classes()
-        self._note_held([roots, *holders])
-        self._note_memory()
-        return self._collect()
+        self._parents = []
+        return self.findings.conclude(together, [roots, *holders])
 
     def _walk(self, name: str) -> None:
         self._root, self._watching = name, True
         if is_class_key(name):
-            self._open_class(self._roots[name])
+            self._open_class(self.findings.roots[name])
         else:
-            self._children.append(self._roots[name])
+            self._children.append(self.findings.roots[name])
         self._drain()
         self._watching = False
         while self._unwatched:
@@ -135,7 +87,7 @@ class Survey:
         ignored, count = self._ignored, sys.getrefcount
         while self._parents or self._children:
             layer = gc.get_referents(*self._parents) + self._children
-            self._weight[self._root] += len(layer)
+            self.findings.weight[self._root] += len(layer)
             self._children = []
             types_here = set(map(type, layer))
             if not types_here.isdisjoint(ignored):
@@ -151,7 +103,7 @@ class Survey:
                 if kind in _PLAIN and count(thing) == _SOLE:
                     parents.append(thing)
                 elif id(thing) in self._anchors:
-                    self._found[self._root].anchors.add(self._anchors[id(thing)])
+                    self.findings.found[self._root].anchors.add(self._anchors[id(thing)])
                 else:
                     self._is_sole = count(thing) == _SOLE
                     (self._visitors.get(kind) or self._choose(kind))(thing)
@@ -193,11 +145,11 @@ class Survey:
         """Count a reference to a mutable object, and say whether its contents are still to be walked."""
         if self._is_sole and not weakref.getweakrefcount(thing):
             return True
-        if seen := self._shared.get(id(thing)):
+        if seen := self.findings.shared.get(id(thing)):
             seen.references += references
-            self._unite(seen.root, self._root)
+            self.findings.unite(seen.root, self._root)
             return False
-        self._shared[id(thing)] = _Shared(thing, self._root, references, watched and self._watching)
+        self.findings.shared[id(thing)] = Shared(thing, self._root, references, watched and self._watching)
         return True
 
     def _skip(self, thing: object) -> None:
@@ -225,7 +177,7 @@ class Survey:
         if not isinstance(thing.__self__, types.ModuleType | type | None) and self._is_new(thing):
             owner = thing.__self__
             if id(owner) in self._singletons.of_type(type(owner)):
-                self._shared.pop(id(thing), None)  # such as random.random, which is the library's too
+                self.findings.shared.pop(id(thing), None)  # such as random.random, which is the library's too
             else:
                 self._parents.append(thing)
 
@@ -237,18 +189,18 @@ class Survey:
         self._children += [each for each in gc.get_referents(thing) if id(each) not in hidden]
         self._unwatched += thing.__annotations__.values()
         if kinds.is_cell_globals(home):
-            self._found[self._root].code.append(thing.__code__)
+            self.findings.found[self._root].code.append(thing.__code__)
         elif kinds.module_of_globals(home) is None:
-            self._own_globals[id(home)].add(self._root)
+            self.findings.own_globals[id(home)].add(self._root)
             self._unwatched += captured_globals(thing).values()
 
     def _module(self, thing: types.ModuleType) -> None:
         if not kinds.is_registered(thing) and self._is_new(thing):
-            self._scopes[id(vars(thing))] = thing, self._root
+            self.findings.scopes[id(vars(thing))] = thing, self._root
             self._unwatched += [value for name, value in vars(thing).items() if not name.startswith("__")]
 
     def _index(self, thing: object) -> None:
-        self._indexes[id(thing)].add(self._root)
+        self.findings.indexes[id(thing)].add(self._root)
 
     def _cached_function(self, thing: Any) -> None:
         if not kinds.is_importable(thing) and self._is_new(thing):
@@ -261,24 +213,24 @@ class Survey:
 
     def _weak_reference(self, thing: weakref.ref[Any]) -> None:
         target = weakref.ref.__call__(thing)
-        if seen := self._shared.get(id(target)):
-            self._unite(seen.root, self._root)
+        if seen := self.findings.shared.get(id(target)):
+            self.findings.unite(seen.root, self._root)
         else:
             self._unwatched.append(target)
 
     def _class(self, thing: type) -> None:
-        key = self.class_keys.get(id(thing))
+        key = self.findings.class_keys.get(id(thing))
         if key is None:
             if kinds.is_importable(thing):
                 return
-            key = self.class_keys[id(thing)] = (
+            key = self.findings.class_keys[id(thing)] = (
                 f"{CLASS_PREFIX}{ascii(thing.__name__)[1:-1][:60]} {os.urandom(6).hex()}>"
             )
-            self._roots[key] = thing
+            self.findings.roots[key] = thing
             self._pending.append(key)
-        elif key not in self._roots:
-            self.classes_elsewhere.add(key)
-        self._uses[self._root].add(key)
+        elif key not in self.findings.roots:
+            self.findings.classes_elsewhere.add(key)
+        self.findings.uses[self._root].add(key)
 
     def _open_class(self, thing: Any) -> None:
         self._unwatched += [type(thing), *thing.__bases__, *virtual_subclasses(thing)]
@@ -288,14 +240,14 @@ class Survey:
 
     def _member(self, thing: Enum) -> None:
         self._class(type(thing))
-        if self._roots[self._root] is type(thing) and self._is_new(thing, watched=False):
+        if self.findings.roots[self._root] is type(thing) and self._is_new(thing, watched=False):
             self._parents.append(thing)
 
     def _array(self, thing: Any) -> None:
         owner = arrays.owner_of(thing)
         if type(thing) is sys.modules["numpy"].ndarray and (arrays.is_raw(thing.dtype) or thing.dtype == object):
-            self._arrays[id(owner)][id(thing)] = self._root
-            self._weight[self._root] += thing.nbytes >> 8
+            self.findings.arrays[id(owner)][id(thing)] = self._root
+            self.findings.weight[self._root] += thing.nbytes >> 8
             self._array_chain(thing)
         elif self._is_new(thing):
             self._parents.append(thing)
@@ -318,16 +270,16 @@ class Survey:
         self._unwatched += [thing.attrs, *(getattr(thing, name, None) for name in thing._metadata)]
         self._unwatched += arrays.own_attributes(thing).values()
         for axis in thing.axes:
-            self._axes[id(axis)].add(self._root)
+            self.findings.axes[id(axis)].add(self._root)
         for column in arrays.columns_of(thing):
             for array in arrays.ndarrays_in(column):
-                self._weight[self._root] += array.nbytes >> 8
+                self.findings.weight[self._root] += array.nbytes >> 8
                 self._view_from_inside(array, copies_on_write=arrays.pandas_copies_on_write())
 
     def _view_from_inside(self, array: Any, *, copies_on_write: bool) -> None:
         """Note an array that is stored as a copy of its own, even if its memory is shared now."""
         owner = arrays.owner_of(array)
-        viewers = self._other_viewers[id(owner)]
+        viewers = self.findings.other_viewers[id(owner)]
         viewers[self._root] = viewers.get(self._root, True) and copies_on_write
         if array.dtype.kind == "O":
             items = [each for each in array.ravel("K").tolist() if type(each) not in self._ignored]
@@ -335,125 +287,3 @@ class Survey:
             self._is_sole = False
             if mutable and self._is_new(owner, references=0, watched=False):
                 self._children += owner.ravel("K").tolist()
-
-    def _leader_of(self, name: str) -> str:
-        while (leader := self._leader.get(name, name)) != name:
-            self._leader[name] = name = self._leader.get(leader, leader)
-        return name
-
-    def _unite(self, first: str, second: str) -> None:
-        if first != second:
-            self._leader[self._leader_of(second)] = self._leader_of(first)
-
-    def _unite_identical_roots(self) -> None:
-        """Two names for one class, table or long string stay one object, although it is not walked."""
-        first_name: dict[int, str] = {}
-        for name, value in self._roots.items():
-            sized = type(value) in (str, bytes, tuple, frozenset)
-            if (
-                len(value) > (0 if isinstance(value, tuple | frozenset) else 64)  # type: ignore[arg-type]
-                if sized
-                else id(value) in self.class_keys or hasattr(type(value), "shape")
-            ):
-                self._unite(first_name.setdefault(id(value), name), name)
-
-    def _unite_indexes(self) -> None:
-        """Frames often share an index, which is no reason to store them together unless a value holds it too."""
-        for identity, roots in self._indexes.items():
-            first, *others = roots | self._axes.get(identity, set())
-            for other in others:
-                self._unite(first, other)
-
-    def _unite_scopes(self) -> None:
-        """A function made by `exec(text, scope)` stays tied to that scope if a value holds it."""
-        for identity, roots in self._own_globals.items():
-            seen = self._shared.get(identity)
-            if scope := (seen.thing, seen.root) if seen else self._scopes.get(identity):
-                self._found[scope[1]].scopes[identity] = scope[0]
-                for root in roots:
-                    self._unite(scope[1], root)
-                if seen:
-                    seen.watched = False  # each function refers to it
-
-    def _unite_classes(self) -> None:
-        """A group that defines a class takes in every class that it uses, so that units form no cycle."""
-        while True:
-            defining = {self._leader_of(name) for name in self._roots if is_class_key(name)}
-            links = [
-                (name, key)
-                for name, keys in self._uses.items()
-                if self._leader_of(name) in defining
-                for key in keys - self.classes_elsewhere
-                if self._leader_of(key) != self._leader_of(name)
-            ]
-            if not links:
-                return
-            for name, key in links:
-                self._unite(name, key)
-
-    def _note_held(self, holders: list[object]) -> None:
-        # The walk counted one reference to each root, which stands for the one in self._roots.
-        for identity in map(id, gc.get_referents(*holders)):
-            if seen := self._shared.get(identity):
-                seen.references += 1
-        self._parents = []
-        for seen in self._shared.values():
-            if seen.watched and sys.getrefcount(seen.thing) - 2 > seen.references:
-                self._found[seen.root].held = True
-
-    def _note_memory(self) -> None:
-        for owner, on_it in self._arrays.items():
-            if len(on_it) > 1 or (owner not in on_it and self._is_a_root_bytearray(owner)):
-                for identity, root in on_it.items():
-                    self._found[root].views.add(identity)
-        for owner, viewers in self._other_viewers.items():
-            writers = {*self._arrays.get(owner, {}).values(), *(root for root in viewers if not viewers[root])}
-            if len({self._leader_of(root) for root in writers | viewers.keys()}) > 1:
-                for root in writers:
-                    self._found[root].borrows = True
-
-    def _is_a_root_bytearray(self, identity: int) -> bool:
-        return identity in self._shared and isinstance(self._shared[identity].thing, bytearray)
-
-    def _collect(self) -> list[Group]:
-        groups: dict[str, Group] = defaultdict(Group)
-        for name in sorted(self._roots, key=self._storing_order):
-            group, found = groups[self._leader_of(name)], self._found[name]
-            group.values[name] = self._roots[name]
-            group.views |= found.views
-            group.code += found.code
-            group.scopes |= found.scopes
-            group.anchors |= found.anchors
-            group.held |= found.held
-            group.borrows |= found.borrows
-        self._shared.clear()
-        return list(groups.values())
-
-    def _storing_order(self, name: str) -> tuple[int, int, str]:
-        value: Any = self._roots[name]
-        return (0, len(value.__mro__), name) if is_class_key(name) else (1, -self._weight[name], name)
-
-
-def class_attributes(kind: type) -> dict[str, Any]:
-    """What a class defines, less what Python makes or caches for it."""
-    made_by_python = (types.GetSetDescriptorType, types.MemberDescriptorType)
-    return {
-        name: value
-        for name, value in vars(kind).items()
-        if name not in ("_abc_impl", "__slotnames__")
-        and not (isinstance(value, made_by_python) and value.__objclass__ is kind)
-        and not (name == "__annotations__" and value == {})
-    }
-
-
-def virtual_subclasses(kind: type) -> list[type]:
-    if "_abc_impl" not in vars(kind):
-        return []
-    registered = (reference() for reference in sys.modules["abc"]._get_dump(kind)[0])
-    return sorted((each for each in registered if each is not None), key=lambda each: each.__qualname__)
-
-
-def captured_globals(function: types.FunctionType) -> dict[str, object]:
-    """The globals that a function needs when neither the cells nor a module can supply them."""
-    names = {name for code in kinds.nested_code(function.__code__) for name in globals_read(code)}
-    return {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
