@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export CSV
+# The tests start thousands of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 

@@ -89,7 +89,7 @@ DBOS(config={"name": "payer", **settings})
 @DBOS.step()
 def pay(number):
     return bank.pay(f"pay:{number}", number)
-@DBOS.workflow()
+@DBOS.workflow(max_recovery_attempts=10_000)
 def pay_all():
     for number in range(total):
         pay(number)
