@@ -86,7 +86,8 @@ class Survey:
     def _drain(self) -> None:
         ignored, count = self._ignored, sys.getrefcount
         while self._parents or self._children:
-            layer = gc.get_referents(*self._parents) + self._children
+            layer = gc.get_referents(*self._parents)
+            layer += self._children  # in place: a copy would be two more passes over every object
             self.findings.weight[self._root] += len(layer)
             self._children = []
             types_here = set(map(type, layer))
