@@ -7,7 +7,7 @@ from coldboot.errors import Damaged
 from coldboot.store.backend import Bytes, StoredBlob
 
 MAX_BLOB_BYTES = 64 << 20
-_SAMPLE_BYTES = 4096
+_SAMPLE_BYTES = 2048
 
 
 def address_of(data: Bytes) -> str:

@@ -183,6 +183,8 @@ class Singletons:
             homes = [module, module.partition(".")[0]]
         for home in homes:
             attributes = getattr(sys.modules.get(home), "__dict__", {}) if home != "__main__" else {}
+            if kind not in set(map(type, list(attributes.values()))):
+                continue
             for name, value in list(attributes.items()):
                 if type(value) is kind and (is_installed(home) or not getattr(value, "__dict__", None)):
                     yield id(value), (home, name)

@@ -17,7 +17,7 @@ from coldboot.store.sqlite.files import LockFile, sync, sync_folder
 
 # Up to this much a commit, blobs go in the database: a pack would cost two more syncs.
 INLINE_BYTES = 32 << 10
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 2 << 20
 _PACK_NAME = re.compile(r"[0-9a-f]{32}\.pack")
 
 
