@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from coldboot.errors import BadInput
 
 Count = Callable[[str], int]
+_SLACK = 16  # the next boot has another run id, which may take more tokens
 
 
 @dataclass
@@ -69,7 +70,7 @@ def fit(sections: dict[str, list[Block]], footer: str, budget: int, count: Count
     text = _render(sections, footer, terse=terse and not fits(terse=False))
     if count(text) > budget:
         raise BadInput(
-            f"A budget of {budget} tokens cannot even say what it leaves out.", hint=f"Allow at least {count(text)}."
+            f"A budget of {budget} tokens cannot even say what it leaves out.", hint=f"Allow {count(text) + _SLACK}."
         )
     return Page(text, count(text), [block.omission for block in blocks if block.omission])
 
