@@ -9,7 +9,7 @@ ALL = [
     *("cells", "growth", "effects", "release", "kills"),
     *("recall", "conversations", "bugs", "notes", "ingest", "mirror"),
     *("boot", "window", "choff"),
-    *("hook", "files", "status", "ablation", "seals", "viewer"),
+    *("hook", "files", "status", "ablation", "claims", "seals", "viewer"),
     *("resuming", "router", "models", "postgres", "fleet"),
 ]
 

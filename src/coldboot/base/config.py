@@ -1,5 +1,6 @@
 """`.coldboot/config.toml`, and the files that it names. It is tracked, so it cannot reach outside the project."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -93,6 +94,20 @@ def soul_settings(project: Path) -> SoulSettings:
 
 def mirror_settings(project: Path) -> MirrorSettings:
     return MirrorSettings(**_tables(project).get("mirror", {}))
+
+
+def for_people(project: Path) -> list[str]:
+    """The files that an agent can only propose changes to, from the project's root. It reads what it can."""
+    tables: dict[str, Any] = {}
+    with suppress(BadInput):
+        tables = unchecked(project)
+    boot, guards = tables.get("boot"), tables.get("guard")
+    names = [FILE, *(name for usual in _USUAL_FILES.values() for name in usual)]
+    for layer in _USUAL_FILES:
+        names += boot[layer] if isinstance(boot, dict) and is_names(boot.get(layer)) else []
+    for guard in guards if isinstance(guards, list) else ():
+        names += [f"../{guard['script']}"] if isinstance(guard, dict) and is_names([guard.get("script")]) else []
+    return list(dict.fromkeys(posixpath.normpath(f"{FOLDER}/{name}") for name in names))
 
 
 def mcp_tools(project: Path) -> list[str]:

@@ -29,7 +29,7 @@ ROLLOUT_SERVICES = _OWN_STATE | _ACTING  # the past would show it the answers of
 CONVERSATION_SERVICES = _OWN_STATE  # for a plug-in's cells, which must not see other users' conversations
 
 # The public names of a workspace that `coldboot.current()` lacks.
-WITHHELD_PARTS = ("conversations", "files", "guards", "jobs", "rules", "runs", "skills", "soul", "tasks")
+WITHHELD_PARTS = ("conversations", "files", "guards", "jobs", "reviews", "rules", "runs", "skills", "soul", "tasks")
 WITHHELD_PROPERTIES = ("path", "run")
 WITHHELD_METHODS = (
     *("exec", "aexec", "provide", "derive", "ingest", "placement", "init", "close"),
@@ -71,6 +71,11 @@ NOT_FOR_AGENTS = {
     "rules.drop": "drop a rule",
     "soul.accept": "accept a change to the soul",
     "soul.reject": "reject a change to the soul",
+    "reviews.accept": "accept a proposed change or suspect evidence",
+    "reviews.reject": "reject a proposed change or suspect evidence",
+    "guards.trust": "trust a guard's script",
+    "guards.override": "override the guard on the settings",
+    "tasks.loosen": "take a check off a task",
 }
 
 # Refused on every workspace of the cell's project, and to the processes that the cell starts.

@@ -194,8 +194,11 @@ def _whole_note(kept: "Note") -> str:
     if kept.source:
         about.append(f"from {kept.source}")
     cites = [
-        f"Cites {each.kind} {each.ref}" + (f", which {each.changed}" if each.changed else "") for each in kept.evidence
+        f"Cites {each.kind} {each.ref}{f': {each.outcome}' if each.outcome else ''}"
+        + (f", which {each.changed}" if each.changed else "")
+        for each in kept.evidence
     ]
+    cites += ["It cites nothing, so it is the agent's own word."] if kept.by_agent and not cites else []
     return "\n".join([", ".join(about), *cites, kept.text])
 
 

@@ -7,9 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from coldboot.base.config import MAX_FILE_BYTES
 from coldboot.base.errors import BadInput
 from coldboot.base.text import one_line
-from coldboot.cli.common import Invocation, command, group, option, options, or_stdin, progress, say, table, warn, when
+from coldboot.cli.common import (
+    Invocation,
+    command,
+    group,
+    option,
+    options,
+    or_stdin,
+    progress,
+    read_text,
+    say,
+    table,
+    warn,
+    when,
+)
 
 if TYPE_CHECKING:
     from coldboot.guards.guards import Guard, Guards
@@ -48,14 +62,14 @@ def check(cli: Invocation, words: tuple[str, ...], paths: tuple[str, ...]) -> in
 
 def _add_check(cli: Invocation, words: tuple[str, ...], paths: tuple[str, ...]) -> int:
     from coldboot.project import check_setup, checks
+    from coldboot.workspace.internals import internals
 
     project, name = cli.project(), "tests"
     if words and checks.is_name(words[0]):
         name, words = words[0], words[1:]
     if not (run := words[0] if len(words) == 1 else shlex.join(words) or check_setup.propose(project)):
         raise BadInput("No tests were found in this project.", hint="Name them: coldboot check add tests 'COMMAND'")
-    cli.open(create=True)
-    check_setup.add(project, name, run, paths)
+    check_setup.add(internals(cli.open(create=True)).session, name, run, paths)
     cli.show({"name": name, "run": run}, f"Added the check {name}, which runs: {run}")
     return 0
 
@@ -246,8 +260,11 @@ def guard() -> None:
 @command("add", guard)
 @option("--command WORDS", "Refuse this program when it is given these words.", multiple=True)
 @option("--path PATTERN", "Refuse writes to these files, as in a .gitignore.", multiple=True)
+@option("--tool NAME", "Refuse this tool of a client. A * stands for any text.", multiple=True)
+@option("--content REGEX", "Refuse only text that matches, in the files of --path or in all.")
+@option("--script FILE", "Have this script judge the call. It gets JSON, and exits with 2 to refuse.")
 @option("--reason TEXT", "What went wrong that makes the rule necessary.", required=True)
-@option("--example TEXT", "A command or a path that the rule has to catch.", required=True)
+@option("--example TEXT", "A command, a path, a tool or a text that the rule has to catch.", required=True)
 @option("--say TEXT", "What the agent should do instead.")
 @option("--read-first FILE", "Refuse only the first time, and show the agent this file.")
 @option("--name NAME", "The rule's name. [default: its first pattern]")
@@ -256,6 +273,7 @@ def add_guard(cli: Invocation, **rule: Any) -> None:
 
     $ coldboot guard add --path 'gen/**' --say 'Run make gen.' --reason 'An edit there was lost.' --example gen/api.py
     """
+    rule["script"] = rule["script"] and cli.here() / rule["script"]
     added = cli.open(create=True).guards.add(**rule)
     cli.show(added, f"Added the guard {added.name!r} to .coldboot/config.toml.")
 
@@ -263,17 +281,19 @@ def add_guard(cli: Invocation, **rule: Any) -> None:
 @command("test", guard)
 @click.argument("line", metavar="[COMMAND]", required=False)
 @option("--path FILE", "Test a write to this file, in place of a command.")
-def test_guards(cli: Invocation, line: str | None, path: str | None) -> int:
+@option("--text TEXT", "What is written to --path.", default="")
+@option("--tool NAME", "Test a call of this tool.")
+def test_guards(cli: Invocation, line: str | None, path: str | None, text: str, tool: str | None) -> int:
     """Say whether the guards would refuse a command, without running it.
 
     COMMAND is one quoted line, or - for standard input. It exits with 1 if the command would be refused.
 
     $ coldboot guard test 'git push --force'
     """
-    if (line is None) == (path is None):
-        raise BadInput("There is not one thing to test.", hint="Give a command in quotes, or --path FILE.")
+    if (line is None) == (path is None) and (line or not tool):
+        raise BadInput("There is not one thing to test.", hint="Give a command in quotes, --path FILE or --tool NAME.")
     guards = cli.open_configured().guards
-    verdict = guards.test(line and or_stdin(line, _LONGEST_COMMAND), path=path, cwd=cli.here())
+    verdict = guards.test(line and or_stdin(line, _LONGEST_COMMAND), path=path, text=text, tool=tool, cwd=cli.here())
     cli.show(verdict, verdict.message or "Allowed.")
     return _report_problems(guards, verdict.notice) or (0 if verdict.allowed else 1)
 
@@ -294,8 +314,10 @@ def list_guards(cli: Invocation) -> int:
 def _purpose(rule: "Guard") -> str:
     if rule.built_in:
         return f"built in: {rule.say}"
-    verb = f"{rule.read_first} before" if rule.read_first else "refuses" if rule.command else "protects"
-    what, why = f"{verb} {', '.join(rule.command or rule.path)}", rule.say or rule.reason
+    verb = f"{rule.read_first} before" if rule.read_first else "protects" if rule.path else "refuses"
+    verb = f"{rule.script} judges" if rule.script else f"keeps {rule.content} out of" if rule.content else verb
+    subjects = ", ".join(rule.command or rule.path or rule.tool) or ("every call" if rule.script else "every file")
+    what, why = f"{verb} {subjects}", rule.say or rule.reason
     return one_line(f"{what}: {why}" if why else what)
 
 
@@ -321,3 +343,89 @@ def override_guard(cli: Invocation, name: str, reason: str, for_run: bool) -> No
     granted = cli.open_configured().guards.override(name, reason=reason, for_run=for_run)
     scope = "for the rest of one run" if for_run else "once"
     cli.show(granted, f"Recorded in entry {granted.seq}. The guard {name!r} will give way {scope}.")
+
+
+@command("trust", guard)
+@click.argument("name")
+def trust_guard(cli: Invocation, name: str) -> None:
+    """Let a guard's script run on this machine. Read it first.
+
+    It holds until the script changes.
+
+    $ coldboot guard trust tools/judge.py
+    """
+    trusted = cli.open_configured().guards.trust(name)
+    cli.show(trusted, f"{trusted.script} is trusted on this machine, as it is now.")
+
+
+# What only a person can settle
+
+
+@command("propose")
+@click.argument("file")
+@option("--from FILE", "Your version of it, whole. [default: standard input]", name="source", default="-")
+@option("--reason TEXT", "Why it should change.", required=True)
+def propose(cli: Invocation, file: str, source: str, reason: str) -> None:
+    """Ask a person to change the config, the soul or the constraints.
+
+    $ coldboot propose .coldboot/config.toml --from /tmp/config.toml --reason 'The tests have moved.'
+    """
+    path, content = str(cli.here() / file), read_text(source, MAX_FILE_BYTES)
+    made = cli.open_configured().reviews.propose(path, content, reason=reason)
+    cli.show(made, f"Proposed as {made.id}. Tell the user that `coldboot review accept {made.id}` puts it in force.")
+
+
+@group("review", works_alone=True)
+def review(cli: Invocation) -> None:
+    """Accept or reject proposed changes and suspect evidence.
+
+    By itself, it lists what waits.
+
+    $ coldboot review
+    """
+    click.get_current_context().invoke(list_reviews)
+
+
+@command("list", review)
+def list_reviews(cli: Invocation) -> None:
+    """List what waits for a person.
+
+    $ coldboot review list
+    """
+    found = cli.open_configured().reviews.list()
+    cli.show(found, [each.line for each in found] or "Nothing waits.")
+
+
+@command("show", review)
+@click.argument("id")
+def show_review(cli: Invocation, id: str) -> None:
+    """Print one with its diff.
+
+    $ coldboot review show e12
+    """
+    found = cli.open().reviews.get(id)
+    cli.show(found, f"{found.line}\n\n{found.diff}".rstrip())
+
+
+@command("accept", review)
+@click.argument("id")
+def accept_review(cli: Invocation, id: str) -> None:
+    """Make a proposed change, or let suspect evidence count.
+
+    $ coldboot review accept e12
+    """
+    found = cli.open().reviews.accept(id)
+    cli.show(found, f"Accepted {found.line}")
+
+
+@command("reject", review)
+@click.argument("id")
+def reject_review(cli: Invocation, id: str) -> None:
+    """Drop a proposed change, or refuse suspect evidence.
+
+    Tasks that were finished on that evidence are open again.
+
+    $ coldboot review reject e12
+    """
+    found = cli.open().reviews.reject(id)
+    cli.show(found, f"Rejected {found.line}")

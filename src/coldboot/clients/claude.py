@@ -79,7 +79,14 @@ class Claude(Client):
             return Ending(call, Outcome.UNKNOWN)
         if event.name == _FAILURE:
             return self.failure(call, all_text(event.payload.get("error")))
-        return Ending(call, Outcome.OK, 0, all_text([fields.get("stdout"), fields.get("stderr")]))
+        return self.success(call, fields)
+
+    def success(self, call: str, fields: Json) -> "Ending":
+        """It takes status 1 of grep, diff and test for a success, and then says what that status means."""
+        from coldboot.clients.steps import Ending, Outcome
+
+        status = 1 if fields.get("returnCodeInterpretation") else 0
+        return Ending(call, Outcome.OK, status, all_text([fields.get("stdout"), fields.get("stderr")]))
 
     def failure(self, call: str, error: str) -> "Ending":
         from coldboot.clients.steps import Ending, Outcome

@@ -7,7 +7,17 @@ from contextlib import suppress
 
 from coldboot.base.errors import BadInput
 from coldboot.base.light_typing import TYPE_CHECKING, Any
-from coldboot.clients.events import Action, ActionKind, Answer, BackgroundTask, Event, EventKind, Json, McpCall
+from coldboot.clients.events import (
+    Action,
+    ActionKind,
+    Answer,
+    BackgroundTask,
+    Event,
+    EventKind,
+    Json,
+    McpCall,
+    ToolCall,
+)
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -111,10 +121,10 @@ class Client:
         given = payload.get("tool_input")
         match event.kind:
             case EventKind.TOOL_CALL:
-                actions = self.actions(text_of(payload, "tool_name"), given, cwd)
-                if not actions and not self.mcp_call(event):
-                    actions = (Action(ActionKind.OTHER, cwd, all_text(given)),)
-                return event._replace(actions=actions)
+                call = ToolCall(text_of(payload, "tool_name"), given)
+                actions = self.actions(call.name, given, cwd)
+                actions = actions or (Action(ActionKind.OTHER, cwd, "" if self.mcp_call(event) else all_text(given)),)
+                return event._replace(actions=tuple(each._replace(call=call) for each in actions))
             case EventKind.TOOL_RESULT:
                 path = given.get("file_path") if isinstance(given, dict) else None
                 return event._replace(actions=output(cwd, self.result(payload), path))

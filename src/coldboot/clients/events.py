@@ -18,6 +18,16 @@ class ActionKind(StrEnum):
     OTHER = "other"  # a call of an unknown tool. Its text is all of the arguments, one a line
 
 
+class ToolCall:
+    """A tool's name and arguments, as the client gave them. All of the call's actions share it."""
+
+    def __init__(self, name: str, arguments: object) -> None:
+        self.name = name
+        self.arguments = arguments
+        self.decisions: dict[object, Any] = {}  # the guards keep these two here
+        self.deadline: float | None = None
+
+
 class Action(NamedTuple):
     """Something that an agent is about to do or to be shown, for the guards to judge."""
 
@@ -26,6 +36,7 @@ class Action(NamedTuple):
     text: str = ""  # the command, the prompt, the output, or the text that a write or a commit adds
     paths: tuple[str, ...] = ()  # absolute, or relative to cwd
     is_powershell: bool = False  # otherwise a command is bash
+    call: ToolCall | None = None  # that it is a part of, before that is made
 
 
 class EventKind(Enum):

@@ -34,6 +34,8 @@ _RECALLED = (
     r"|> (?:user|output|sub-agent|claude|codex|gemini)\b[^:\n]{0,30}: .*)(?:\n|$)"
 )
 _SENT_BACK = r"This run changed .*, and has no fresh, passing evidence for that\."
+CLAIM_SENT_BACK = "The record of this conversation does not bear out what you said."
+AT_THE_STOP = "*"  # as the call of an edit: it names what a turn changed by other means, at some time
 _TICKS = {"completed": "x", "in_progress": ">"}
 
 
@@ -48,6 +50,7 @@ class StepKind(StrEnum):
     EDIT = "edit"
     READ = "read"
     TOOL = "tool"  # a call that reaches outside, such as to an MCP server: the tool's name, then its arguments
+    MARK = "mark"  # coldboot said it of the turn, such as that a claim in it is unwitnessed
 
 
 class Outcome(StrEnum):
@@ -73,6 +76,7 @@ class Step(NamedTuple):
     agent: str = ""  # the sub-agent that did it, if any
     call: str = ""  # the client's id for a call
     key: int = 0  # what tells it from every other step of any transcript. 0 until a transcript has shown it
+    lines: int | None = None  # how many a command printed, if that is known
 
     @property
     def is_typed(self) -> bool:
@@ -130,7 +134,9 @@ def ended(step: Step, ending: Ending) -> Step:
         if ending.outcome == Outcome.FAILED or (may_be_hidden and _shows_failure(ending.output)):
             output = telling_end(ending.output)
     exit_code = ending.exit_code if step.kind == StepKind.COMMAND else None
-    return step._replace(outcome=ending.outcome, exit_code=exit_code, output=output)
+    is_whole = step.kind == StepKind.COMMAND and (ending.output or ending.outcome != Outcome.UNKNOWN)
+    lines = len(ending.output.strip().splitlines()) if is_whole else None
+    return step._replace(outcome=ending.outcome, exit_code=exit_code, output=output, lines=lines)
 
 
 def todo_list(items: Iterable[Iterable[object]]) -> str:
@@ -151,7 +157,7 @@ def telling_end(output: str) -> str:
 
 def _without_echoes(text: str) -> str:
     """What someone said, less the page or the recall that they repeat in it. A remark may follow a page."""
-    if text.startswith("This run changed") and pattern(_SENT_BACK).match(text):
+    if text.startswith(CLAIM_SENT_BACK) or (text.startswith("This run changed") and pattern(_SENT_BACK).match(text)):
         return ""
     before, marker, page = text.partition(BOOT_MARKER)
     if marker:

@@ -19,6 +19,7 @@ from coldboot.effects.model import UNKNOWN, WAITING
 from coldboot.memory.notes.rules import is_topic
 from coldboot.project import turns
 from coldboot.project.changes import Inspection
+from coldboot.project.reviews import CHANGE
 from coldboot.project.status import StatusParts
 from coldboot.project.unfinished import HOW_TO_DISMISS, NOTED, PAUSED, UNFINISHED, Leftover, ending
 from coldboot.runtime.host.cell_entries import CELL
@@ -446,7 +447,7 @@ def _recalled(sources: Sources, room: "Notes", job: str, pinned: set[str]) -> Bl
 
 def _note_line(sources: Sources, note: "Note", text: str) -> str:
     sources.quotes.add(note.seq)
-    marks = note.stale_evidence()
+    marks = note.marks()
     if len(note.text) > _LONGEST_QUOTE:
         marks.append(f"all of it: {command('notes', 'show', note.id)}")
     said = f"- {note.id} {note.at:%Y-%m-%d} {one_line(note.author, 40)}: {one_line(text, _LONGEST_QUOTE)}"
@@ -461,9 +462,13 @@ def _status(sources: Sources, status: StatusParts) -> list[Block]:
     sources.quotes.update(task.seq for task in status.tasks)
     tasks = lines(f"- {task.line}" for task in status.tasks)
     warnings = dict.fromkeys([*status.guard_warnings, *status.problems])
-    fetch = "coldboot status"
+    changes = [each for each in status.reviews if each.kind == CHANGE]  # a check's line tells of its evidence
+    sources.quotes.update(each.seq for each in changes)
+    reviews, fetch = (f"- {each.line}" for each in changes), "coldboot status"
     return [
         Block("the guards' warnings", "", fetch, phrases(warnings), Need.WANTED),
+        Block("unwitnessed claims", "", fetch, phrases(status.unwitnessed), Need.WANTED),
+        Block("reviews", "Waiting for a person:", "coldboot review", lines(reviews), rank=Rank.STATUS),
         Block("unfinished work", "", fetch, phrases(runs), rank=Rank.UNFINISHED),
         Block("tasks", "Tasks:", "coldboot task list", tasks, rank=Rank.STATUS, has_more=lambda: status.has_more_tasks),
         Block("checks", "Checks, which `coldboot check` runs:", fetch, lines(checks), rank=Rank.STATUS),

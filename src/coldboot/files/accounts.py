@@ -33,6 +33,16 @@ def since(session: Session, run: str, seq: int) -> Authorship:
     return Authorship({path for path in own if not is_ignored(path)}, others - own - unknown)
 
 
+def is_an_agents(session: Session, path: str) -> bool:
+    """Whether the last change of a file that is on record was made by a call or a cell."""
+    record = FileRecord.of(session)
+    if not record.site.exists:
+        return False
+    with record.recorder() as recorder, recorder.transaction():
+        last = max((each.change for each in recorder.history.of_path(path)), default=None)
+        return last is not None and recorder.history.change(last).kind in (model.CALL, model.CELL)
+
+
 def between(session: Session, a: int, b: int) -> list[Version]:
     """The files that differ after two entries."""
     record = FileRecord.of(session)

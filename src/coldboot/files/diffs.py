@@ -60,6 +60,12 @@ def text_of(recorder: Recorder, versions: Sequence[Version], is_hidden: Callable
     return secrets.redact("".join(pieces)).text
 
 
+def unified(name: str, old: str, new: str) -> str:
+    """The diff of two texts of one file. Empty if they are the same."""
+    sides = (lines.split(each.encode(errors="replace")) for each in (old, new))
+    return "".join([f"--- a/{name}\n+++ b/{name}\n", *_hunks(*sides)]) if old != new else ""
+
+
 def _why_not_shown(recorder: Recorder, version: Version, is_hidden: Callable[[str], bool]) -> str | None:
     if UNKNOWN in (version.old, version.new):
         return "one side of it was not recorded"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from coldboot.base import config, secrets
 from coldboot.base.errors import Error
 from coldboot.base.locks import LockFile
+from coldboot.base.rights import BY_EFFECT
 from coldboot.files import kinds, model, worktree
 from coldboot.files import settings as file_settings
 from coldboot.files.model import Cause, Settings
@@ -47,6 +48,7 @@ class FileRecord(LocalRecord):
     def __init__(self, project: Path, store: Store) -> None:
         super().__init__(project, store)
         self._settings: tuple[object, Settings] = object(), Settings()  # after the stamp of the config that gave them
+        self._protected: tuple[object, dict[str, str]] = None, {}  # likewise: the files for people, by real path
         self._began: dict[OpenCell, int] = {}
         self._cells: dict[OpenCell, CellFiles] = {}
         self._walk_seconds = 0.0
@@ -120,9 +122,21 @@ class FileRecord(LocalRecord):
             self._began[cell] = time.time_ns()
             cell.claim = partial(self._claim, cell)
 
-    def _claim(self, cell: OpenCell, path: str, is_whole: bool, keeper: str) -> None:
-        if cell in self._began:
-            self._files_of(cell).claim(path, is_whole, keeper)
+    def _claim(self, cell: OpenCell, path: str, is_whole: bool, keeper: str) -> str:
+        """Returns why the cell may not write there, if it may not."""
+        if cell not in self._began:
+            return ""
+        if keeper in ("", BY_EFFECT) and (name := self._for_people(path, is_whole)):
+            return f"Only a person can change {name}."
+        self._files_of(cell).claim(path, is_whole, keeper)
+        return ""
+
+    def _for_people(self, path: str, is_whole: bool) -> str | None:
+        if not path.startswith(f"{self._project}/"):
+            return None
+        if self._protected[0] != (stamp := self._settings[0]) or not self._protected[1]:
+            self._protected = stamp, {os.path.realpath(self._project / e): e for e in config.for_people(self._project)}
+        return config.NAME if is_whole and path == f"{self._project}/{config.FOLDER}" else self._protected[1].get(path)
 
     def _files_of(self, cell: OpenCell) -> "CellFiles":
         if cell not in self._cells:

@@ -17,7 +17,7 @@ from coldboot.guards.paths import (
     spellings,
     state_hits,
 )
-from coldboot.guards.rules import PEOPLE, SETTINGS, Decision, RuleMatch, Rules
+from coldboot.guards.rules import PEOPLE, SETTINGS, Decision, Judge, RuleMatch, Rules
 from coldboot.guards.shell.bash import REPOSITORY_ROOT
 from coldboot.guards.shell.calls import Call, Script, git_folder, located
 from coldboot.guards.shell.options import Shape, arguments, coldboot_words, program
@@ -25,7 +25,7 @@ from coldboot.guards.writes import look_into_folders, only_reads, writes
 
 _FOR_PEOPLE = (
     *("effects approve", "effects deny", "effects resolve", "effects accept", "soul accept", "soul reject", "ui"),
-    *("rules accept", "rules share", "rules drop", "rules guard"),
+    *("rules accept", "rules share", "rules drop", "rules guard", "review accept", "review reject", "guard trust"),
     *("forget", "erase", "destroy", "keys pin", "keys unpin", "keys rotate", "witness init"),
 )
 _HOOKS_PATH = "core.hookspath"
@@ -35,7 +35,7 @@ _SPARING = {"-x": (".coldboot", ".coldboot/**", ".coldboot/*", ".coldboot/state"
 _ONLY_WRITING = ("echo", "printf", "cat", "tee", "sed", "perl", ":", "")
 
 
-def judge_command(rules: Rules, action: Action) -> Decision:
+def judge_command(rules: Rules, action: Action, judge: Judge) -> Decision:
     script = Script(
         action.text,
         action.cwd,
@@ -55,6 +55,10 @@ def judge_command(rules: Rules, action: Action) -> Decision:
         from coldboot.guards import redaction
 
         hits += redaction.of_command(action, calls, reach.paths, rules.project)
+    if reach.named and any(rule.content for rule in rules.rules):
+        from coldboot.guards import content
+
+        hits += content.of_command(rules, calls, judge)
     hits += secret_hits(rules, action, partial(_destinations, calls))
     changes = bool(reach.named or script.problems) or not all(map(only_reads, calls))
     return Decision(hits, changes, reach.named, unread=next(iter(script.problems), None))
@@ -108,6 +112,8 @@ def _coldboot_hits(words: list[str]) -> Iterator[RuleMatch]:
         yield RuleMatch(PEOPLE, f"`coldboot {both if both in _FOR_PEOPLE else first}` is for people.", _ASK)
     elif first == "seal" and (lowering := call.flags & {"--restored", "--no-tpm"}):
         yield RuleMatch(PEOPLE, f"`coldboot seal {min(lowering)}` is for people.", _ASK)
+    elif both == "guard override" and SETTINGS in call.operands[2:] and ("--reason", SETTINGS) not in call.neighbours:
+        yield RuleMatch(PEOPLE, f"Only a person can override the guard {SETTINGS!r}.", _ASK)
     elif first == "uninstall":
         yield RuleMatch(SETTINGS, "`coldboot uninstall` turns the guards off.", _ASK)
     elif first == "hook":

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from coldboot.base import config, text
 from coldboot.base.errors import BadInput
 from coldboot.base.secrets import redact
-from coldboot.guards.rules import PEOPLE, RuleMatch, Rules
+from coldboot.guards.rules import PEOPLE, SETTINGS, RuleMatch, Rules
 
 _MOST_LINES = 10
 MAX_SHOWN_BYTES = 24_000  # of a doc: every client passes on a refusal of 30,000 whole
@@ -35,7 +35,7 @@ def refused(hits: Sequence[RuleMatch]) -> str:
     lines = [f"Refused by the coldboot guard {hit.rule!r}: {_said(hit)}" for hit in hits[:_MOST_LINES]]
     if len(hits) > _MOST_LINES:
         lines.append(f"And {len(hits) - _MOST_LINES:,} more.")
-    if PEOPLE not in (names := list(dict.fromkeys(hit.rule for hit in hits))):
+    if {PEOPLE, SETTINGS}.isdisjoint(names := list(dict.fromkeys(hit.rule for hit in hits))):
         commands = " && ".join(map(_override, names[:_MOST_LINES]))
         lines.append(f"If this case is a true exception, record why and try again: {commands}")
     return "\n".join(lines)
@@ -68,20 +68,20 @@ class Doc(NamedTuple):
     sha256: str
 
 
-def locate_doc(project: Path, name: str) -> Path:
+def locate(project: Path, name: str, key: str = "read_first") -> Path:
     try:
         if not name.startswith(("/", "~")):
             return config.locate(project, f"../{name}")
     except BadInput:
         pass
     raise BadInput(
-        f"read_first names {name}, which is not one of the project's own files.",
+        f"{key} names {name}, which is not one of the project's own files.",
         hint="Keep a copy in the project, and give its path from the project's root.",
     )
 
 
 def read_doc(project: Path, name: str) -> Doc:
-    path = locate_doc(project, name)
+    path = locate(project, name)
     try:
         if not path.is_file():
             raise BadInput(f"A guard's doc, {name}, is missing.", hint="Write it, or give its path from the root.")

@@ -15,9 +15,13 @@ Write = tuple[str, bool]  # a path or a pattern, and whether all that is under i
 
 CHANGES_STATE = "This would change .coldboot/state, which holds the only copy of the journal."
 _HANDS_OFF = "Leave it out of what you change, and use coldboot's own commands there."
-_ADD_A_RULE = "To add a rule, use `coldboot guard add`. For anything else, ask the user."
+_ASK = "Tell the user what you need and why."
+_PROPOSE = (
+    "To add a guard, use `coldboot guard add`. For any other change, write your version to another file, run "
+    "`coldboot propose {} --from THAT_FILE --reason WHY`, and tell the user."
+)
 _LEDGER_MARKS = (".git/coldboot", ".coldboot/ledger", ".coldboot/.gitignore")
-_OWN_SETTINGS = (".coldboot/config.toml", ".git/hooks/pre-commit", ".git/hooks/pre-commit.legacy")
+_OWN_SETTINGS = (".git/hooks/pre-commit", ".git/hooks/pre-commit.legacy")
 MAX_LOOKS = 10_000  # files listed for one action, to expand its globs and to see into the folders that it removes
 _ANY_FILE = "${_}"
 _MOST_ALTERNATIVES = 64
@@ -39,20 +43,25 @@ def state_hits(rules: Rules, reach: "WrittenFiles") -> Iterator[RuleMatch]:
 
 
 def settings_hits(rules: Rules, reach: "WrittenFiles") -> Iterator[RuleMatch]:
-    """For writes to the config, to git's hook, or to any client's settings."""
+    """For writes to the files that are for people, to git's hook, or to any client's settings."""
     if reach.is_empty():
         return
+    for name in rules.for_people:
+        if reach.touches(f"{rules.project}/{name}"):
+            yield RuleMatch(SETTINGS, f"Only a person can change {name}.", _PROPOSE.format(name))
+            return
     of_clients = [name for client in clients.every() for name in (*client.settings_files, *client.trust_files)]
     at_home = [f"~/{name}" for name in of_clients if "/" in name]  # each client's folder has a twin there
     for name in (*_OWN_SETTINGS, *of_clients, *at_home):
         if reach.touches(os.path.join(rules.project, os.path.expanduser(name))):
-            yield RuleMatch(SETTINGS, f"{name} decides which guards apply.", _ADD_A_RULE)
+            yield RuleMatch(SETTINGS, f"{name} decides which guards apply.", _ASK)
             return
 
 
 def path_hits(rules: Rules, reach: "WrittenFiles", *, is_commit: bool) -> Iterator[RuleMatch]:
     """For the project's own rules."""
-    applying = [rule for rule in rules.rules if rule.paths and (not is_commit or (rule.commit and not rule.doc))]
+    own = (rule for rule in rules.rules if rule.paths and not rule.content)
+    applying = [rule for rule in own if not is_commit or (rule.commit and not rule.doc)]
     if not applying:
         return
     for names, doubt in ((reach.everything(), ""), (reach.possible(), ", and this may change it")):

@@ -16,6 +16,7 @@ from coldboot.guards.rules import PEOPLE, RuleMatch, Rules, doc_stamp
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Record, Space
 from coldboot.store.session import Session
+from coldboot.store.store import Store
 from coldboot.store.transaction import Mode, Transaction, retried
 
 COUNTS = Space("guard.count", history=True, kept=True)  # by rule
@@ -63,8 +64,10 @@ class Verdict:
     allowed: bool
     message: str  # for the agent: why not, and what to do instead
     rules: list[str]  # those that refused it, or that were overridden
-    notice: str  # for the user: what is wrong with the guards themselves
+    notice: str  # for the user: the overrides that were used, and what is wrong with the guards themselves
     seen: dict[str, str] = field(default_factory=dict, repr=False)  # the stamp of each doc that has been shown
+    faults: Sequence[str] = field(default=(), repr=False)  # the sentences of `notice` about the config and the journal
+    remarks: Sequence[str] = field(default=(), repr=False)  # and those about this action
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,10 @@ class Review:
         self._hits = [hit for decision in decisions for hit in decision.hits]
         self._unread = next((decision.unread for decision in decisions if decision.unread), None)
         self._notices = [messages.broken_config(rules.problem)] if rules.problem else []
+        self._troubles = [each for decision in decisions for each in (*decision.faults, *decision.troubles)]
+        self._remarks: list[str] = []
         if self._unread:
-            self._notices.append(
+            self._remarks.append(
                 f"A command could not be fully parsed ({self._unread}), so guards may miss part of it."
             )
 
@@ -134,8 +139,13 @@ class Review:
         return _Outcome(UNREAD, "could not fully parse") if self._unread else _Outcome()
 
     def _verdict(self, outcome: _Outcome) -> Verdict:
-        notice = " ".join(dict.fromkeys(self._notices))
-        return Verdict(not outcome.message, outcome.message, outcome.rules, notice, self._seen)
+        remarks = self._remarks + [
+            f"An override let {one_line(self._subject(), 80)!r} past the guard {each.value['rule']!r}. "
+            f"Its reason: {one_line(each.value['reason'], 300)}"
+            for each in outcome.used
+        ]
+        notice = " ".join(dict.fromkeys([*self._notices, *self._troubles, *remarks]))
+        return Verdict(not outcome.message, outcome.message, outcome.rules, notice, self._seen, self._notices, remarks)
 
     def _unseen_docs(self, hits: list[RuleMatch], reader: str | None) -> dict[str, Doc]:
         project, unseen = self._session.project, {}
@@ -187,7 +197,8 @@ class Review:
         """The command or the paths. The text of a write, a prompt or output is never kept."""
         action = self._actions[0]
         paths = " ".join(path for each in self._actions for path in each.paths)
-        subject = action.text if action.kind == ActionKind.SHELL else f"{action.kind} {paths}".strip()
+        what = action.call.name if action.call and not paths else action.kind
+        subject = action.text if action.kind == ActionKind.SHELL else f"{what} {paths}".strip()
         return redact(subject).text[:_LONGEST_KEPT].encode(errors="replace").decode()
 
 
@@ -197,6 +208,38 @@ def grant_override(session: Session, rule: str, reason: str, *, for_run: bool) -
         transaction.put(OVERRIDES, os.urandom(8).hex(), value, tag=_OPEN, mode=Mode.BLIND)
         summary = f"overrode the guard {rule!r} {'for one run' if for_run else 'once'}: {one_line(reason, 200)}"
         return transaction.commit(OVERRIDE, summary, OverrideFacts(rules=[rule], for_run=for_run))
+
+
+@dataclass(frozen=True)
+class Granted:
+    """An override, and what became of it."""
+
+    rule: str
+    reason: str
+    actor: str
+    at: datetime
+    seq: int
+    for_run: bool
+    is_used: bool
+
+    @property
+    def line(self) -> str:
+        scope = f"{'for a run' if self.for_run else 'once'}{'' if self.is_used else ', unused'}"
+        who = f"{self.at:%Y-%m-%d} {one_line(self.actor, 60)}"
+        return f"{who} overrode {self.rule!r} ({scope}; entry {self.seq}): {one_line(self.reason, 300)}"
+
+
+def granted(store: Store, limit: int) -> list[Granted]:
+    """The latest overrides, the newest first."""
+    found = []
+    for entry in store.entries(OVERRIDE, newest_first=True, limit=limit):
+        rule, for_run = entry.facts.rules[0], entry.facts.for_run
+        record = next(filter(None, (store.record(OVERRIDES, each.key) for each in store.written_by(entry.seq))), None)
+        uses = store.entries(OVERRIDDEN, after=entry.seq, run=entry.run, limit=limit) if for_run else ()
+        is_used = bool(record and record.tag == _USED) or any(rule in each.facts.rules for each in uses)
+        reason = record.value["reason"] if record and record.value else "(erased)"
+        found.append(Granted(rule, reason, entry.actor, entry.at, entry.seq, for_run, is_used))
+    return found
 
 
 def _use(transaction: Transaction, override: Record) -> None:

@@ -11,12 +11,12 @@ from coldboot.base.light_typing import NamedTuple
 PEOPLE, SETTINGS, SECRETS, REDACTION, LIMITS = "people", "settings", "secrets", "redaction", "limits"
 BUILT_IN = {  # the rules that every project has
     PEOPLE: "Commands that are for people, and writes to .coldboot/state",
-    SETTINGS: "Edits to the rules and to hook settings",
+    SETTINGS: "Edits to the config, the soul, the voice, the constraints and hook settings",
     SECRETS: "Secrets in prompts, commands, writes, output and commits",
     REDACTION: "A redaction mark written over the value that it hid",
     LIMITS: "Commands too long or too deeply nested to judge",
 }
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _MOST_BYTES = 2 << 20  # more than a config may have
 
 PathPattern = tuple[str, str, bool]  # text that each match holds, the regex, and False if it is an exception
@@ -31,6 +31,9 @@ class Rule(NamedTuple):
     commands: list[list[str]]  # the words of each
     paths: list[PathPattern]
     commit: bool  # whether the pre-commit hook applies it
+    tools: Sequence[str] = ()
+    content: str | None = None  # a regular expression. The rule is then only about that text in its paths
+    script: str | None = None  # relative to the project
 
 
 class Rules(NamedTuple):
@@ -43,6 +46,7 @@ class Rules(NamedTuple):
     allowed_secrets: list[PathPattern]  # the paths to which secrets may be written
     problem: str | None  # why the config cannot be used, in which case these are the last good rules
     unsearched: Sequence[str] = ()  # the kinds of action in which secrets are not looked for
+    for_people: Sequence[str] = ()  # the files that an agent can only propose changes to
 
 
 class RuleMatch(NamedTuple):
@@ -54,11 +58,23 @@ class RuleMatch(NamedTuple):
     doc: str | None = None
 
 
+class Judge:
+    """What is kept while one action is judged."""
+
+    seconds_for_patterns = 1.0  # that are left
+
+    def __init__(self) -> None:
+        self.troubles: list[str] = []
+        self.faults: list[str] = []
+
+
 class Decision(NamedTuple):
     hits: list[RuleMatch]
     changes: bool = False  # whether the action may change anything
     writes: Sequence[str] = ()  # the paths in the project that it plainly writes, relative to it
     unread: str | None = None  # why part of a command could not be parsed
+    troubles: Sequence[str] = ()  # for the user: the scripts and patterns that gave no verdict this time
+    faults: Sequence[str] = ()  # and the scripts that cannot be asked at all
 
     @property
     def is_clear(self) -> bool:

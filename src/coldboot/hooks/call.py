@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from zlib import crc32
 
 from coldboot.base.errors import Error
 from coldboot.base.light_typing import TYPE_CHECKING
@@ -29,12 +30,18 @@ class HookCall:
         self.conversation = Conversation(place.state, client, event.conversation, event.agent)
         self.state = self.conversation.state
         self.problems: list[str] = []  # of coldboot's own. The user is told of them, and `doctor` lists them
+        self.notices: list[str] = []  # for the user too, but `doctor` finds these by itself
         self.named: list[str] = []  # the paths that a call plainly writes, once it has been judged
         self.is_from_a_program = False  # a cell or a check started the client, so no person types its prompts
 
     def decisions(self, rules: Rules) -> list[Decision]:
         decisions = [decide(rules, action, self.state.docs) for action in self.event.actions]
         self.named = [path for each in decisions for path in each.writes][:_MOST_NAMED]
+        self.problems += [text for each in decisions for text in each.troubles if text not in self.problems]
+        for fault in (text for each in decisions for text in each.faults):
+            if (checksum := crc32(fault.encode(errors="replace"))) not in self.state.faults:  # it holds for every call
+                self.state.faults = [*self.state.faults, checksum]
+                self.notices.append(fault)
         return decisions
 
     def is_first_change(self, decisions: Sequence[Decision]) -> bool:

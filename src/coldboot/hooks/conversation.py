@@ -56,6 +56,8 @@ class ConversationState(AgentState):
     waited_for: Sequence[str] = ()  # the background tasks that were running at its last stop
     is_kept: bool = False  # whether its tool calls go into the record of conversations
     checks: Mapping[str, str] = {}  # the command of each check
+    faults: Sequence[int] = ()  # checksums of what the user has been told about the guards' scripts
+    may_edit_settings: bool = False  # a person's override has let its latest call through
     checking: Sequence[Any] = ()  # about the check whose command it is running, if it is
 
 

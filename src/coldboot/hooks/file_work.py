@@ -24,6 +24,7 @@ from coldboot.files.model import (
 )
 from coldboot.files.recorder import Recorder
 from coldboot.files.site import EDITS, Site
+from coldboot.guards.rules import read_cache
 from coldboot.hooks.call import HookCall
 
 # In seconds. What does not fit is recorded as a gap, and copied in the background.
@@ -42,6 +43,7 @@ class FileWork:
         """`fields` are those of a tool's `Call`, or None at a turn."""
         tool = Call(*fields) if fields else None
         recorder, lost, told = self._recorder, list[str](), list[str]()
+        written: list[str] = []
         if self._kind == EventKind.END and not self._may_have_a_call_open():
             return Answer()  # its last stop saw everything, and a client gives this hook little time
         with recorder:
@@ -51,7 +53,7 @@ class FileWork:
                 own = self._own_change(tool, changes)
                 if tool and own:
                     told += _unrecorded(changes[own])
-                    lost = self._discarded(tool, changes[own])
+                    lost, written = self._discarded(tool, changes[own]), [each.path for each in changes[own]]
                 if is_done := not (recorder.index.gaps().keys() & {WAITING, NO_ROOM} or recorder.is_cut_short):
                     told += self._new_gaps()
             if not is_done:
@@ -63,7 +65,17 @@ class FileWork:
 
             background.start(recorder.site, recorder.settings)
         line = self._way_back(tool, own, lost) if tool and own and lost else ""
-        return Answer(context=line).with_notices(line, *told)
+        lines = [line, self._for_people(tool, own, written)] if tool and own else []
+        return Answer(context="\n".join(filter(None, lines))).with_notices(*lines, *told)
+
+    def _for_people(self, tool: Call, change: int, written: list[str]) -> str:
+        """The guards see an edit's paths beforehand, but not what a program will write."""
+        rules = None if tool.is_edit else read_cache(*self._call.place)[1]
+        if rules is None or not (names := [name for name in rules.for_people if name in written]):
+            return ""
+        from coldboot.hooks import protection
+
+        return protection.after_write(self._call, self._recorder, change, names)
 
     def _may_have_a_call_open(self) -> bool:
         site = self._recorder.site

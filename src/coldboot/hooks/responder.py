@@ -33,7 +33,9 @@ _NEEDING_BOOT_TEXT = (EventKind.START, EventKind.SUB_AGENT_START, EventKind.MODE
 def respond(call: HookCall) -> Answer:
     match call.event.kind:
         case EventKind.TOOL_CALL:
-            answer = _from_cache(call) or _with_store(call)
+            answer = (_from_cache(call) or _with_store(call)).with_notices(*call.notices)
+            if call.notices:
+                _save(call)
             if not answer.refusal:
                 _expect_own_commands(call)
                 listening.hear(call)
@@ -71,10 +73,10 @@ def _joined(answer: Answer, recorded: Answer) -> Answer:
 def _from_cache(call: HookCall) -> Answer | None:
     """None if the store is needed."""
     rules = cached_rules(*call.place)
-    if rules is None or call.state.checking or own_checks.about_to_run(call):
+    if rules is None:
         return None
-    decisions = call.decisions(rules)
-    if not all(decision.is_clear for decision in decisions):
+    decisions = call.decisions(rules)  # first, so that no script takes up the time that the store is given
+    if call.state.checking or own_checks.about_to_run(call) or not all(each.is_clear for each in decisions):
         return None
     if call.event.kind != EventKind.TOOL_CALL:
         return None if call.is_boot_due() else Answer()

@@ -23,6 +23,7 @@ from coldboot.clients.steps import BOOT_MARKER
 from coldboot.context import boot, handoff, work
 from coldboot.files.participant import FileRecord
 from coldboot.guards.guards import Guards
+from coldboot.guards.rules import SETTINGS
 from coldboot.hooks import conversation, own_checks
 from coldboot.hooks.call import HookCall, describe
 from coldboot.hooks.conversation import BootState
@@ -30,6 +31,7 @@ from coldboot.hooks.turn_work import TurnWork
 from coldboot.memory.notes import recall
 from coldboot.project import checks, commits, stop, turns
 from coldboot.project.changes import BOOT, HANDOFF, Inspection
+from coldboot.project.claims import ClaimVerdict
 from coldboot.store import place
 from coldboot.store.callers import CHECKING_VARIABLE
 from coldboot.store.cells import CELL_VARIABLE
@@ -57,6 +59,7 @@ _BOOT_FAILED = "coldboot could not boot, so you lack this project's memory. Run 
 _FEWEST_BYTES_A_TOKEN, _MOST_BYTES_A_TOKEN = 3, 8
 _MOST_NOTES_REMEMBERED, _SENT_BACK_KEPT = 500, 200
 _LONGEST_LIFE = 300  # of the child, in seconds
+PATIENCE = 4  # seconds, for a small piece of work on the store
 _SETTINGS = {
     "notes": config.Setting(
         "a number of tokens up to 2000", "300", lambda value: type(value) is int and 0 <= value <= 2000
@@ -105,7 +108,7 @@ def journal_files(call: HookCall) -> None:
         with projects.open(call.place.project, actor=call.state.actor or call.client.name) as ws:
             return FileRecord.of(internals(ws).session).before_read()
 
-    call.problems += run_in_child(in_child, HookSettings.timeout / 2)
+    call.problems += run_in_child(in_child, PATIENCE)
 
 
 def _seconds_to_wait(call: HookCall, settings: HookSettings) -> float:
@@ -156,7 +159,9 @@ class StoreWork:
                     with self._tolerant(), self._turn.listening() as listener:
                         own_checks.finish(self._call, self._session, listener.record if listener else None)
                 answer = handlers[self._event.kind]()
-        return answer and answer._replace(notices=(*self._notices, *(str(each.message) for each in warned)))
+        return answer and answer._replace(
+            notices=(*self._notices, *self._call.notices, *(str(each.message) for each in warned))
+        )
 
     @contextmanager
     def _tolerant(self) -> Iterator[None]:
@@ -259,18 +264,23 @@ class StoreWork:
         return Answer(context=self._boot_text() if self._call.is_boot_due() else "")
 
     def _on_stop(self) -> Answer:
-        verdict = None
+        verdict, may_send_back, store = None, None, self._session.store
         with self._tolerant():
             if not self._is_only_pausing():
+                may_send_back = stop.settings(self._session.project).mode == "block"
                 verdict = stop.judge(self._session)
         with self._tolerant():
-            self._record_stop(verdict)
-        if verdict and verdict.action == stop.SEND_BACK:
-            self._state.sent_back = verdict.text[:_SENT_BACK_KEPT].strip()
-            return Answer(verdict.text)
-        if verdict and verdict.text:
-            self._notices.append(verdict.text)
-        return Answer()
+            earlier = store.last(turns.STOP, run=self._run) or store.first(run=self._run)
+            self._notices += stop.suspicions(self._session, after=earlier.seq if earlier else 0)
+        claim = ClaimVerdict()
+        with self._tolerant():
+            claim = self._record_stop(verdict, may_send_back)
+        is_owed = verdict is not None and verdict.action == stop.SEND_BACK
+        self._notices += [claim.notice, verdict.text if verdict and not is_owed else ""]
+        refusal = "\n\n".join(filter(None, [verdict.text if verdict and is_owed else "", claim.refusal]))
+        if refusal:
+            self._state.sent_back = refusal[:_SENT_BACK_KEPT].strip()
+        return Answer(refusal)
 
     def _on_end(self) -> Answer:
         store = self._session.store
@@ -352,10 +362,12 @@ class StoreWork:
             return ""
         verdict = self._guards.review_all(actions, agent=self._event.agent)
         state.docs = {**state.docs, **verdict.seen}
-        if verdict.notice:
-            is_only_odd = any(each.unread for each in self._call.decisions(self._guards.rules()))
-            (self._notices if is_only_odd else self._call.problems).append(verdict.notice)
+        self._call.decisions(self._guards.rules())  # for what it tells of scripts and patterns
+        self._call.problems += verdict.faults
+        self._notices += verdict.remarks
         self._is_overridden = verdict.allowed and bool(verdict.rules)
+        if self._is_overridden and SETTINGS in verdict.rules:
+            state.may_edit_settings = actions[0].kind == ActionKind.SHELL
         if self._is_overridden and {each.kind for each in actions} == {ActionKind.SHELL, ActionKind.WRITE}:
             state.overridden = patch
         return verdict.message
@@ -367,7 +379,9 @@ class StoreWork:
         path = self._ws.path
         if self._call.stages() and (refusal := commits.refusal_to_stage_at_once(path, self._guards.rules())):
             return refusal
-        return "\n".join(projects.review_commit(path, None, lambda: self._ws).refusals)
+        verdict = projects.review_commit(path, None, lambda: self._ws)
+        self._notices += verdict.notices
+        return "\n".join(verdict.refusals)
 
     # Stops and ends
 
@@ -377,13 +391,13 @@ class StoreWork:
         self._state.waited_for = [task.id for task in tasks]
         return any(not (task.may_never_end and task.id in earlier) for task in tasks)
 
-    def _record_stop(self, verdict: stop.StopVerdict | None) -> None:
+    def _record_stop(self, verdict: stop.StopVerdict | None, may_send_back: bool | None) -> ClaimVerdict:
         session, run = self._session, self._run
         if self._event.prompt and not session.store.last(turns.PROMPT, run=run):  # the prompt's hook was missed
             turns.record_prompt(session, self._turn.prompt(0, is_refused=False)[0])
-        made, words = [], ""
+        made, words, claim = [], "", ClaimVerdict()
         with self._tolerant():
-            words = self._turn.stop()
+            words, claim = self._turn.stop(may_send_back=may_send_back)
         if self._has_booted_here():
             made = commits.made_since(session.project, work.commit_at_start(session.store, run))
         turns.record_stop(
@@ -394,6 +408,7 @@ class StoreWork:
             has_consulted=self._state.consulted,
             verdict=verdict.action if verdict else None,
         )
+        return claim
 
     def _hand_off_in(self, project: str, words: str | None) -> None:
         """Hand off in a worktree that the conversation has changed and then left, unless it is gone."""

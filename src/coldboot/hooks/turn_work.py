@@ -8,14 +8,14 @@ from coldboot.base.text import one_line
 from coldboot.files import kinds as file_kinds
 from coldboot.hooks.call import HookCall, describe
 from coldboot.memory.conversations import settings
-from coldboot.project import turns
+from coldboot.project import claims, turns
 from coldboot.store.session import Session
 
 if TYPE_CHECKING:
     from coldboot.memory.conversations.hearing import Listener
     from coldboot.memory.conversations.record import Row
 
-_MOST_REMEMBERED, _MOST_CHANGES, _MOST_FILES = 500, 200, 50
+_MOST_REMEMBERED, _MOST_CHANGES, _MOST_FILES, _LATEST_STEPS = 500, 200, 50, 100
 
 
 class TurnWork:
@@ -69,7 +69,7 @@ class TurnWork:
                         listener.record, project, typed, within, budget, state.passages
                     )
                 state.passages = [*state.passages, *shown][-_MOST_REMEMBERED:]
-            return words, recalled, list(self._keep_rules(listener, row))
+            return words, recalled, [*self._keep_rules(listener, row), *self._suggest_guards(listener, row)]
 
     def _keep_rules(self, listener: "Listener", row: "Row") -> Iterator[str]:
         from coldboot.memory.notes.rules import gist
@@ -89,12 +89,32 @@ class TurnWork:
                     f"To share it in git: coldboot rules share {id}."
                 )
 
-    def stop(self) -> str:
-        """Keep the agent's last message, with the files that its turn changed. Returns the message's hash."""
+    def _suggest_guards(self, listener: "Listener", row: "Row") -> Iterator[str]:
+        from coldboot.memory.rules import corrections
+
+        if self._call.is_from_a_program or not corrections.may_object(row.step.text):
+            return
+        for options in corrections.guards_for(row.step.text, listener.steps()[-_LATEST_STEPS:]):
+            if listener.record.count_correction(options, row) == 2:
+                yield corrections.suggestion(options)
+
+    def stop(self, *, may_send_back: bool | None) -> tuple[str, claims.ClaimVerdict]:
+        """Keep the agent's last message, with the files that its turn changed.
+
+        Returns its hash, and what comes of its claims. They are not judged if `may_send_back` is None.
+        """
         store, run = self._session.store, self._call.state.run
         asked = store.last(turns.PROMPT, run=run)
         changes = store.rows(file_kinds.CHANGE, run=run, after=asked.seq if asked else 0, limit=_MOST_CHANGES)
         parts = filter(None, (store.content(row.seq, file_kinds.PART) for row in changes))
         changed = list(dict.fromkeys(path for part in parts for path in part["paths"]))[:_MOST_FILES]
         with self.listening() as listener:
-            return listener.stop(self._call.event.last_message, changed) if listener else ""
+            if listener is None:
+                return "", claims.ClaimVerdict()
+            words = listener.stop(message := self._call.event.last_message, changed)
+            if may_send_back is None:
+                return words, claims.ClaimVerdict()
+            verdict = claims.judge(self._session, listener.steps(), message, may_send_back=may_send_back)
+            if verdict.mark:
+                listener.mark(verdict.mark)
+            return words, verdict

@@ -180,7 +180,7 @@ class Note(Tool):
     text: str
     topic: str = "notes"
     id: str | None = Field(None, description="Replace this note")
-    evidence: list[str] = Field([], description="file:PATH, commit:REV or entry:N")
+    evidence: list[str] = Field([], description="run:COMMAND, file:PATH, commit:REV or entry:N")
 
     def answer(self, ws: Workspace) -> str:
         note = ws.notes.add(self.text, id=self.id or None, topic=self.topic, evidence=self.evidence)

@@ -27,6 +27,7 @@ FORGET = Kind("mirror.forget", Facts, "A note that another clone had forgotten w
 TOMBSTONES = Kind("mirror.tombstones", Facts, "The mirror told how often notes had been forgotten.")
 LIVES = Space("life", history=True, kept=True)  # by note id, as the mirror last told it
 _EDITED = "+"  # the revision of a person's edit is that of the card, this, and a hash of the new content
+_LED_TO = " => "  # between a cited command and its outcome
 ERASED = "erased"
 _LABELS = ("topic", "author", "thread", "source")
 _NOTES_AN_ENTRY = 500
@@ -104,7 +105,8 @@ class NoteCards(CardKind):
             value["text"],  # notes are redacted as they are written, all but the default author
             **head,
             **{name: value[name] for name in _LABELS} | {"author": redacted(value["author"]), "at": value["at"]},
-            evidence=[f"{each['kind']}:{each['ref']}@{each['hash']}" for each in value["evidence"]],
+            evidence=list(map(_spelled, value["evidence"])),
+            agent=bool(value.get("by_agent")),
             ingested=(version.tag or "").partition(":")[2],
             rule=version.tag == rules.RULE,
             **descent,
@@ -153,6 +155,7 @@ class NoteCards(CardKind):
             thread=labels.get("thread"),
             source=labels.get("source", card.file if _is_by_hand(card) else None),
             evidence=evidence.cite(self.session, list(map(_citation, card.all("evidence")))) or (),
+            by_agent=card.has("agent"),
             revision=revision.name,
             replaces=None if card.edit else revision.replaces,
             tag=rules.RULE if _is_rule(card) else ingested and f"{search.LIVE}:{ingested}",
@@ -283,9 +286,17 @@ def _revision(card: Card) -> NoteRevision:
     return NoteRevision(f"{name}{_EDITED}{card.edit}" if card.edit else name, card.get("replaces"))
 
 
+def _spelled(cited: Mapping[str, str]) -> str:
+    outcome = f"{_LED_TO}{cited['outcome']}" if "outcome" in cited else ""
+    return f"{cited['kind']}:{cited['ref']}{outcome}@{cited['hash']}"
+
+
 def _citation(spelled: str) -> dict[str, str]:
     cited, _, digest = spelled.rpartition("@")
     kind, _, ref = cited.partition(":")
+    if kind == "run":
+        ref, _, outcome = ref.rpartition(_LED_TO)
+        return {"kind": kind, "ref": ref, "outcome": outcome, "hash": digest}
     return {"kind": kind, "ref": ref, "hash": digest}
 
 

@@ -171,6 +171,8 @@ def _settle(current: StoredTask | None, cards: list[Card]) -> tuple[StoredTask, 
         # A new title leaves a claim as it was, and evidence too, unless other checks are now asked for.
         is_same_claim = (winner.actor, winner.run) == (current.actor, current.run)
         if winner.checks == current.checks and (current.evidence or is_same_claim):
-            kept = {name: getattr(current, name) for name in ("evidence", "worktree", "actor", "run", "source")}
+            kept = {
+                name: getattr(current, name) for name in ("evidence", "doubts", "worktree", "actor", "run", "source")
+            }
             winner = replace(winner, **kept)
     return winner, lost

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from coldboot.base import config, text
 from coldboot.base.errors import BadInput, Refused
-from coldboot.guards.definitions import append_to_config, editing_config
+from coldboot.guards import proposed
+from coldboot.guards.definitions import editing_config, with_tables, write_config
 from coldboot.project import checks
+from coldboot.store.session import Session
 
 _RUNNERS = {"uv.lock": "uv run ", "poetry.lock": "poetry run ", "pdm.lock": "pdm run "}
 _MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
@@ -42,8 +44,9 @@ def _commands(project: Path) -> Iterator[str]:
     yield from (run for name, run in {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}.items() if source(name))
 
 
-def add(project: Path, name: str, run: str, paths: Sequence[str] = ()) -> checks.CheckDefinition:
-    """A check that exists is not replaced."""
+def add(session: Session, name: str, run: str, paths: Sequence[str] = ()) -> checks.CheckDefinition:
+    """A check that exists is not replaced. An agent's is only proposed, or it could set its own standard."""
+    project = session.project
     table = {"run": run} | ({"paths": list(paths)} if paths else {})
     wanted = checks.definition(name, table)
     with editing_config(project):
@@ -51,6 +54,9 @@ def add(project: Path, name: str, run: str, paths: Sequence[str] = ()) -> checks
             if known.digest == wanted.digest:
                 return known
             raise Refused(f"There is a check {name!r} already.", hint=f"Give another name, or edit {config.NAME}.")
-        if append_to_config(project, {"checks": {name: table}}, lambda read: read["checks"][name] == table):
+        if content := with_tables(project, {"checks": {name: table}}, lambda read: read["checks"][name] == table):
+            if session.agent():
+                raise proposed.instead_of_editing(session, content, f"It adds the check {name}.")
+            write_config(project, content)
             return wanted
     raise BadInput(f"A check cannot be added to {config.NAME} as it is written.", hint="Add it there by hand.")

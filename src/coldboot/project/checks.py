@@ -18,7 +18,9 @@ from typing import Any, NamedTuple
 from coldboot.base import config, secrets, text
 from coldboot.base.errors import BadInput, NotFound, Refused
 from coldboot.base.text import inert, one_line, some, storable
+from coldboot.files import accounts
 from coldboot.project.checked_branch import environment_for_check
+from coldboot.project.suspicion import DIFF, Doubt, Examiner, is_accepted
 from coldboot.project.tree import CoveredFiles, Tree, TreeSnapshot, is_pattern
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Space
@@ -28,7 +30,13 @@ from coldboot.store.transaction import Mode, Transaction
 
 EVIDENCE = Space("evidence", history=True)
 PASSED, FAILED, TIMED_OUT, KILLED = "passed", "failed", "timed out", "killed"  # how a run of a check ended
-PASSING, FAILING, STALE, NEVER_RUN = "passing", "failing", "stale", "never run"  # how a check stands
+PASSING, SUSPECT, FAILING, STALE, NEVER_RUN = (
+    "passing",
+    "suspect",
+    "failing",
+    "stale",
+    "never run",
+)  # how a check stands
 
 
 class CheckFacts(Facts):
@@ -123,6 +131,7 @@ class CheckStatus:
     why: str = ""
     seq: int | None = None  # the entry that holds the evidence
     changed: list[str] = field(default_factory=list)  # the files that made it stale
+    doubt: str | None = None  # if it is suspect, the id by which a person settles that
 
     @property
     def line(self) -> str:
@@ -177,6 +186,13 @@ def status_of(store: Store, branch: str, check: CheckDefinition, tree: Tree, *, 
         return CheckStatus(
             check.name, FAILING, f"{_ending(record.tag, known['exit_status'])}; coldboot show {seq}", seq
         )
+    if (doubt := Doubt.stored(known)) and not is_accepted(store, doubt.id):
+        fate = (
+            "a person rejected that"
+            if doubt.decision(store)
+            else f"for a person to judge: coldboot review show {doubt.id}"
+        )
+        return CheckStatus(check.name, SUSPECT, f"{doubt.why}; {fate}", seq, doubt=doubt.id)
     return CheckStatus(check.name, PASSING, seq=seq)
 
 
@@ -213,6 +229,7 @@ class Evidence:
     disturbed: list[str]  # those that changed while it ran
     seconds: float
     seq: int
+    suspect: str | None = None  # why a person has to accept it before it counts
 
 
 @dataclass(frozen=True)
@@ -286,11 +303,14 @@ def _record(
     }
     with session.begin() as transaction:
         key = key_of(session.store, session.branch, check.name)
+        value |= _examined(session, check, tree, transaction, output, has_passed=outcome == PASSED)
+        doubt = Doubt.stored(value) if outcome == PASSED else None
         transaction.put(EVIDENCE, key, value, tag=outcome, mode=Mode.BLIND)
         transaction.attach("command", run)
         transaction.attach("output", output)
         snapshot.attach_to(transaction)
-        summary = f"check {check.name}: {_ending(outcome, exit_status)}{', stale' if disturbed else ''}"
+        flaw = ", stale" if disturbed else ", suspect" if doubt else ""
+        summary = f"check {check.name}: {_ending(outcome, exit_status)}{flaw}"
         seq = transaction.commit(CHECK, summary, CheckFacts(name=check.name, ok=ok))
     return Evidence(
         name=check.name,
@@ -305,7 +325,26 @@ def _record(
         disturbed=disturbed,
         seconds=seconds,
         seq=seq,
+        suspect=doubt.why if doubt else None,
     )
+
+
+def _examined(
+    session: Session, check: CheckDefinition, tree: Tree, transaction: Transaction, output: str, *, has_passed: bool
+) -> dict[str, Any]:
+    """What tells whether this evidence or later evidence is suspect. A new branch starts from its home's."""
+    store = session.store
+    records = (store.record(EVIDENCE, key_of(store, each, check.name)) for each in (session.branch, store.home_branch))
+    last = next((each for each in records if each and not each.erased), None)
+    examiner, earlier = Examiner(store, tree, check.run, check.digest, check.coverage), last.value if last else None
+    if not has_passed:
+        return examiner.after_failure(earlier, output, transaction)
+    is_redefined = bool(earlier and earlier["definition"] != check.digest)
+    by_an_agent = is_redefined and accounts.is_an_agents(session, config.NAME)
+    found = examiner.after_pass(earlier, last.origin if last else 0, output, agent_redefined=by_an_agent)
+    if examiner.diff:
+        transaction.attach(DIFF, examiner.diff)
+    return found
 
 
 def _outcome(status: int | None) -> tuple[str, int | None]:
@@ -331,6 +370,11 @@ def _report(found: Evidence) -> str:
         lines.append(
             f"This evidence is stale: {some(found.disturbed)} changed while it ran. Run it again. If the check "
             "itself writes there, list that in .gitignore, or give the check `paths` that leave it out."
+        )
+    elif found.suspect:
+        lines.append(
+            f"This evidence is suspect: {found.suspect}. If that is right, tell the user why. It counts once they "
+            "accept it, with `coldboot review`."
         )
     elif not found.files:
         lines.append("It covers no file, so no change will make this evidence stale. Look at its `paths`.")

@@ -17,12 +17,13 @@ from coldboot.effects.register import Register
 from coldboot.files import settings as file_settings
 from coldboot.files.coverage import Coverage, coverage
 from coldboot.files.participant import FileRecord
-from coldboot.guards import precommit
+from coldboot.guards import precommit, review
 from coldboot.guards.guards import Guards
 from coldboot.jobs.overview import Overview, overview
-from coldboot.project import stop, tasks
+from coldboot.project import claims, stop, tasks
 from coldboot.project.changes import HANDOFF, Inspection, TreeFacts
-from coldboot.project.checks import CHECK, PASSING, CheckStatus, check_command
+from coldboot.project.checks import CHECK, PASSING, SUSPECT, CheckStatus, check_command
+from coldboot.project.reviews import ReviewItem, Reviews
 from coldboot.project.tasks import Board, Task
 from coldboot.project.unfinished import HOW_TO_DISMISS, UnfinishedRuns, ending
 from coldboot.store import location, runs
@@ -72,6 +73,9 @@ class Status:
     fleet: Overview
     guards: GuardHealth
     files: Coverage = field(default_factory=Coverage, kw_only=True)  # what the record of files covers
+    reviews: list[ReviewItem] = field(default_factory=list, kw_only=True)  # what waits for a person
+    overrides: list[review.Granted] = field(default_factory=list, kw_only=True)  # the latest
+    unwitnessed: list[str] = field(default_factory=list, kw_only=True)  # claims that no command bears out
     problems: list[str]  # what could not be read
     text: str
 
@@ -135,7 +139,7 @@ class StatusParts:
 
     @cached_property
     def unverified(self) -> list[str]:
-        owed = {each.name for each in self.checks if each.status != PASSING}
+        owed = {each.name for each in self.checks if each.status not in (PASSING, SUSPECT)}
         found: set[str] = set()
         for kind in (stop.UNVERIFIED, HANDOFF) if owed else ():
             for seq in self._recent(kind):
@@ -157,6 +161,14 @@ class StatusParts:
         if self.unverified:
             lines.append(f"A run stopped with unverified work. To verify it: {check_command(self.unverified)}")
         return lines
+
+    @cached_property
+    def unwitnessed(self) -> list[str]:
+        return list(claims.standing(self._store))
+
+    @cached_property
+    def reviews(self) -> list[ReviewItem]:
+        return Reviews(self._session).list()
 
     # Tasks
 
@@ -206,16 +218,21 @@ def status(session: Session) -> Status:
     in_doubt, guards = [effect.key for effect in Register(session).find(UNKNOWN, None)], parts.guards()
     fleet, ledger = overview(session.store), Continuity(session).warnings()
     more_tasks = ["- There are more: coldboot task list"] if parts.has_more_tasks else []
+    overrides = review.granted(session.store, _LOOK_BACK + 1)
+    more_overrides = ["- There are more: coldboot log --kind guard.override"] if overrides[_LOOK_BACK:] else []
     sections = {
         "Changes:": [parts.tree_line(20) or ("Unknown." if parts.problems else "This project is not in git.")],
         "Recorded files:": [f"- {line}" for line in parts.files.lines],
         "Checks:": parts.check_lines() or ["Unknown." if parts.problems else "None is configured."],
+        "Claims:": [f"- {each}" for each in parts.unwitnessed],
+        "For a person to accept or reject, with `coldboot review`:": [f"- {each.line}" for each in parts.reviews],
         "Tasks:": [*(f"- {task.line}" for task in parts.tasks), *more_tasks],
         "The ledger:": [f"- {each}" for each in ledger],
         "Effects in doubt:": [f"{some(in_doubt, 20)}. To look: coldboot effects list"] if in_doubt else [],
         "Unfinished runs:": [*(f"- {run.line}" for run in parts.runs), HOW_TO_DISMISS] if parts.runs else [],
         "Routines and jobs:": fleet.lines(),
         "Guards:": _guard_lines(guards, in_git=any(parts.head)),
+        "Overrides:": [*(f"- {each.line}" for each in overrides[:_LOOK_BACK]), *more_overrides],
     }
     problems = [*parts.problems, *skipped]
     sections["Could not be read:"] = [f"- {each}" for each in problems[:_LOOK_BACK] if each not in guards.warnings]
@@ -232,6 +249,9 @@ def status(session: Session) -> Status:
         fleet=fleet,
         guards=guards,
         files=parts.files,
+        reviews=parts.reviews,
+        overrides=overrides[:_LOOK_BACK],
+        unwitnessed=parts.unwitnessed,
         problems=problems,
         text=text,
     )

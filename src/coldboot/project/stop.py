@@ -1,18 +1,20 @@
 """Whether a run may stop: only unchecked changes of its own hold it back, and never for long."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from coldboot.base import config
-from coldboot.base.text import some
+from coldboot.base.text import inert, some
 from coldboot.project.changes import Inspection, TreeLeft
-from coldboot.project.checks import PASSING, CheckStatus, check_command
+from coldboot.project.checks import PASSING, SUSPECT, CheckStatus, check_command
+from coldboot.project.reviews import EVIDENCE, Reviews
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.session import Session
 from coldboot.store.transaction import retried
 
 ALLOW, WARN, SEND_BACK = "allow", "warn", "send_back"
+_DIFF_LINES = 40
 _KEYS = {
     "mode": config.Setting('"block" or "warn"', '"warn"', lambda value: value in ("block", "warn")),
     "limit": config.Setting("a number from 1 to 100", "3", lambda value: config.is_count(value) and value <= 100),
@@ -65,7 +67,7 @@ def judge(session: Session) -> StopVerdict:
     inspection, chosen = Inspection(session), settings(session.project)
     files = inspection.changes(run)
     touched = sorted({*files, *inspection.recorded_for(run)}) if run else files
-    owed = [each for each in inspection.covering(files) if each.status != PASSING]
+    owed = [each for each in inspection.covering(files) if each.status not in (PASSING, SUSPECT)]
     names = [each.name for each in owed]
     if run is None or not (files or any(store.last(kind, run=run) for kind in VERDICTS)):
         return StopVerdict(ALLOW, "", touched, names)
@@ -91,6 +93,17 @@ def judge(session: Session) -> StopVerdict:
     action = retried(attempt)
     covered = [path for path in files if any(coverage.has(path) for coverage in coverages.values())]
     return StopVerdict(action, "" if action == ALLOW else _words(action, covered, owed), touched, names)
+
+
+def suspicions(session: Session, *, after: int) -> Iterator[str]:
+    """For the user: each suspect evidence from here that is later than an entry, with its diff."""
+    for item in Reviews(session).list():
+        if item.kind == EVIDENCE and item.seq > after and session.store.is_from_here(item.seq):
+            lines = inert(item.diff).splitlines()
+            diff = [line[:200] for line in lines[:_DIFF_LINES]]
+            diff += [f"… and {len(lines) - _DIFF_LINES:,} more lines"] if len(lines) > _DIFF_LINES else []
+            advice = f"If that is right: coldboot review accept {item.id}. If not: coldboot review reject {item.id}"
+            yield "\n".join([f"The evidence for {item.subject} is suspect: {item.reason}.", *diff, advice])
 
 
 def _words(action: str, files: list[str], owed: list[CheckStatus]) -> str:

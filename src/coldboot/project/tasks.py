@@ -14,7 +14,7 @@ from coldboot.base import secrets
 from coldboot.base.errors import BadInput, NotFound, Refused, SecretWarning
 from coldboot.base.text import one_line, storable
 from coldboot.project.changes import Inspection
-from coldboot.project.checks import EVIDENCE, PASSING, check_command, chosen, defined, key_of
+from coldboot.project.checks import EVIDENCE, PASSING, SUSPECT, CheckStatus, check_command, chosen, defined, key_of
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Record, Space, check_key, known_to
 from coldboot.store.runs import RunState
@@ -83,6 +83,7 @@ class StoredTask:
     description: str = ""
     priority: int | None = None  # from 0, the most urgent, to 4
     imported: str = ""  # a hash of what it was made from, if it came from a file
+    doubts: list[str] = field(default_factory=list)  # about its evidence. It is unverified until a person accepts them
     seq: int = 0
 
     @classmethod
@@ -199,6 +200,8 @@ class Board:
         status, waits_for = task.status, self.waits_for(task) if task.status in UNFINISHED else []
         if status == DONE and task.source:
             status, note = UNVERIFIED, "done by its mirror file, not verified here"
+        elif status == UNVERIFIED and task.doubts:
+            note = f"its evidence is suspect: coldboot review show {task.doubts[0]}"
         elif status == UNVERIFIED:
             note = "reported, with no check"
         elif status == DONE:
@@ -277,6 +280,8 @@ class Tasks:
                     f"{task.id} cannot come after {looping[0]}: it would then wait for itself.",
                     hint="Take one of those dependencies out first.",
                 )
+            if names is not None and set(task.checks).intersection(defined(self._session.project)).difference(names):
+                self._session.require("tasks.loosen")
             checks, after = task.checks if names is None else names, task.after if earlier is None else earlier
             return replace(task, title=words or task.title, checks=checks, after=after)
 
@@ -303,22 +308,27 @@ class Tasks:
         def change(transaction: Transaction, task: StoredTask) -> StoredTask:
             _refuse_if_finished(task)
             self._refuse_if_theirs(transaction, task)
-            return _opened(task)
+            return opened(task)
 
         return self._change(RELEASE, id, change)
 
     def done(self, id: str) -> Task:
-        """Finish a task whose checks all have fresh, passing evidence. One with no check becomes `unverified`."""
+        """Finish a task on fresh, passing evidence. With no check, or on suspect evidence, it is `unverified`."""
 
         def change(transaction: Transaction, task: StoredTask) -> StoredTask:
             if task.status == DROPPED:
                 _refuse_if_finished(task)
-            if task.status not in UNFINISHED and (task.evidence or not task.checks):
+            if task.status not in UNFINISHED and not task.doubts and (task.evidence or not task.checks):
                 return task
             self._refuse_if_waiting(task)
             self._refuse_if_theirs(transaction, task)
             proof = self._proof(transaction, task)
-            return replace(self._by_us(transaction, task, DONE if proof else UNVERIFIED), evidence=proof)
+            doubts, evidence = (
+                [each.doubt for each in proof if each.doubt],
+                {each.name: each.seq or 0 for each in proof},
+            )
+            finished = self._by_us(transaction, task, DONE if proof and not doubts else UNVERIFIED)
+            return replace(finished, evidence=evidence, doubts=doubts)
 
         return self._change(FINISH, id, change)
 
@@ -333,7 +343,7 @@ class Tasks:
         return self._change(DROP, id, change)
 
     def reopen(self, id: str) -> Task:
-        return self._change(REOPEN, id, lambda _, task: task if task.status in UNFINISHED else _opened(task))
+        return self._change(REOPEN, id, lambda _, task: task if task.status in UNFINISHED else opened(task))
 
     def _change(self, kind: Kind[TaskFacts], id: str, change: _Change) -> Task:
         self._session.refresh()
@@ -392,8 +402,8 @@ class Tasks:
                 hint=f"Finish that first, or change what it comes after with `coldboot task edit {task.id}`.",
             )
 
-    def _proof(self, transaction: Transaction, task: StoredTask) -> dict[str, int]:
-        """For each of its checks, the entry in which it passed. Raises Refused if one is not passing."""
+    def _proof(self, transaction: Transaction, task: StoredTask) -> builtins.list[CheckStatus]:
+        """How each of its checks stands. Raises Refused if one has not passed."""
         inspection = Inspection(self._session)
         for name in task.checks:
             key = key_of(self._session.store, self._session.branch, name)
@@ -404,12 +414,12 @@ class Tasks:
                     hint=f"Put it back, or run `coldboot task edit {task.id} --check NAME`.",
                 )
         statuses = [inspection.check_status(name) for name in task.checks]
-        if owed := [each for each in statuses if each.status != PASSING]:
+        if owed := [each for each in statuses if each.status not in (PASSING, SUSPECT)]:
             raise Refused(
                 f"Task {task.id} has no fresh, passing evidence. {'; '.join(each.line for each in owed)}.",
                 hint=f"Run `{check_command([each.name for each in owed])}`, fix what fails, then try again.",
             )
-        return {each.name: each.seq for each in statuses if each.seq}
+        return statuses
 
 
 def _commit(transaction: Transaction, kind: Kind[TaskFacts], task: StoredTask) -> None:
@@ -417,8 +427,14 @@ def _commit(transaction: Transaction, kind: Kind[TaskFacts], task: StoredTask) -
     transaction.commit(kind, f"{task.id} is {task.status}: {one_line(task.title, 80)}", TaskFacts(task=task.id))
 
 
-def _opened(task: StoredTask) -> StoredTask:
-    return replace(task, status=OPEN, actor=None, run=None, worktree=None, evidence={}, source=None)
+def resting_on(transaction: Transaction, doubt: str) -> list[StoredTask]:
+    """The tasks that were finished on this suspect evidence."""
+    found = (each for each in transaction.store.tagged(TASKS, UNVERIFIED) if doubt in StoredTask.of(each).doubts)
+    return [StoredTask.of(transaction.get(TASKS, each.key) or each) for each in found]
+
+
+def opened(task: StoredTask) -> StoredTask:
+    return replace(task, status=OPEN, actor=None, run=None, worktree=None, evidence={}, source=None, doubts=[])
 
 
 def _refuse_if_finished(task: StoredTask) -> None:

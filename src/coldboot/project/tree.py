@@ -113,12 +113,17 @@ class TreeSnapshot:
     files: dict[str, Seen] = field(default_factory=dict)  # those that may differ from the commit
 
     def attach_to(self, transaction: Transaction) -> None:
-        transaction.attach(_PART, json.dumps([self.commit, self.files], separators=(",", ":")))
+        transaction.attach(_PART, self.to_json())
+
+    def to_json(self) -> str:
+        return json.dumps([self.commit, self.files], separators=(",", ":"))
 
     @classmethod
     def of_entry(cls, store: Store, seq: int) -> "TreeSnapshot | None":
-        if (stored := store.content(seq, _PART)) is None:
-            return None
+        return None if (stored := store.content(seq, _PART)) is None else cls.from_json(stored)
+
+    @classmethod
+    def from_json(cls, stored: str) -> "TreeSnapshot":
         commit, files = json.loads(stored)
         return cls(commit, {path: Seen(*each) for path, each in files.items()})
 

@@ -126,8 +126,8 @@ class Host(Protocol):
     def put(self, data: Bytes) -> str:
         """Add a blob, and return its address."""
 
-    def claim(self, path: str, is_whole: bool, keeper: str) -> None:
-        """Say that a file is about to be written. `kernel/writes.py` has the arguments."""
+    def claim(self, path: str, is_whole: bool, keeper: str) -> str:
+        """Say that a file is about to be written, and learn if that is refused. `kernel/writes.py` has the rest."""
 
 
 # Derived variables

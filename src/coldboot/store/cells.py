@@ -47,7 +47,8 @@ class OpenCell:
     code: str | None = None  # None for a recipe's build
     # For a sandbox, the folders that it can write: each as it sees it, and as the host does.
     writable: Callable[[], Mapping[str, str] | None] = lambda: None
-    claim: Callable[[str, bool, str], None] | None = None  # a participant sets it, to hear of each file before a write
+    # A participant sets this, to hear of each file before a write. It returns why that is refused, if it is.
+    claim: Callable[[str, bool, str], str] | None = None
     has_failed: bool = False  # from `cell_prepare` on
     files: list[str] = field(default_factory=list)  # those that it changed
     parts: dict[str, Any] = field(default_factory=dict)  # that participants add to its entry

@@ -172,6 +172,10 @@ class Participant:
         """The parts of an entry that are kept outside the store, by name."""
         return {}
 
+    def last_run(self, command: str) -> tuple[float, str] | None:
+        """When it last saw a shell command run, and how that ended."""
+        return None
+
     def after_gc(self) -> None:
         """Repair what is derived from the content that is kept outside the store."""
 

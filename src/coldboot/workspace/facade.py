@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from coldboot.mirror.init import Setup
     from coldboot.project.checks import Checked
     from coldboot.project.habits import Habits
+    from coldboot.project.reviews import Reviews
     from coldboot.project.status import Status
     from coldboot.project.tasks import Tasks
     from coldboot.seals.seals import Seals
@@ -147,6 +148,12 @@ class Workspace:
         from coldboot.project.tasks import Tasks
 
         return self._part(Tasks(self._session))
+
+    @cached_property
+    def reviews(self) -> "Reviews":
+        from coldboot.project.reviews import Reviews
+
+        return self._part(Reviews(self._session))
 
     @cached_property
     def jobs(self) -> "Jobs":

@@ -142,6 +142,8 @@ class ClaudeReader(Reader):
             yield from self._said(StepKind.REMARK, "\n".join(map(str, answers)))
         elif tool == "TaskCreate" and (made := re.match(r"Task #(\w+) created successfully: (.*)", text)):
             yield from self._change_task(made[1], "pending", made[2])
+        elif isinstance(details, dict) and "stdout" in details:
+            yield CLIENT.success(call, details)
         else:
             yield Ending(call, Outcome.OK, 0, text)
 

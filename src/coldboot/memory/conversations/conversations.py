@@ -209,7 +209,7 @@ def _lines(turn: Turn, *, is_whole: bool) -> Iterator[str]:
     for place, step in enumerate(turn.steps):
         who, text = speaker(turn, span := Span(place, False, 0, 0)), span.whole(turn)
         if not is_whole:
-            if step.is_typed or place == last.get(StepKind.REPLY):
+            if step.is_typed or place in (last.get(StepKind.REPLY), last.get(StepKind.MARK)):
                 yield f"> {who}: {one_line(text, _LONGEST_CALL // 2)}"
         elif step.is_call:
             yield f"> {who}: {one_line(text, _LONGEST_CALL)}"

@@ -11,7 +11,6 @@ from coldboot.base.errors import Damaged, DiskFull, StoreError
 from coldboot.memory.conversations.spool import folder_of
 from coldboot.store.place import local_folder
 
-FORMAT = 1
 _SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE conversations (
@@ -67,6 +66,12 @@ CREATE TABLE index_vectors (
     turn INTEGER NOT NULL, place INTEGER NOT NULL, model TEXT NOT NULL, vector BLOB NOT NULL, UNIQUE (turn, place)
 )
 """
+_MIGRATIONS = (  # each leads to the next format, and the first makes the database
+    _SCHEMA,
+    """ALTER TABLE steps ADD COLUMN lines INTEGER;
+    CREATE TABLE corrections (what TEXT, turn INTEGER, PRIMARY KEY (what, turn)) WITHOUT ROWID""",
+)
+FORMAT = len(_MIGRATIONS)
 
 
 class Database:
@@ -114,17 +119,17 @@ def opened(state: str, patience: float) -> Iterator[Database]:
             database = Database(connection, folder)
             if (found := database.one("PRAGMA user_version")) > FORMAT:
                 raise StoreError(f"{folder} has format {found}, newer than {FORMAT}.", hint="Upgrade coldboot.")
-            if not found:
-                _create(database, state)
+            if found < FORMAT:
+                _migrate(database, state)
             yield database
     except sqlite3.Error as error:
         raise _explained(folder, error) from None
 
 
-def _create(database: Database, state: str) -> None:
+def _migrate(database: Database, state: str) -> None:
     with database.transaction():
-        if not database.one("PRAGMA user_version"):
-            for statement in (*_SCHEMA.split(";"), f"PRAGMA user_version = {FORMAT}"):
+        for script in (*_MIGRATIONS[database.one("PRAGMA user_version") :], f"PRAGMA user_version = {FORMAT}"):
+            for statement in script.split(";"):
                 database.run(statement)
     for each in (folder_of(state), local_folder(state), state):
         disk.sync_folder(each)

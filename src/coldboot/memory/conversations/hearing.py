@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from coldboot.clients.steps import kept
+from coldboot.clients.steps import AT_THE_STOP, kept
 from coldboot.memory.conversations.conversations import Conversations
 from coldboot.memory.conversations.quoting import files_of, fingerprint
 from coldboot.memory.conversations.record import Origin, Record, Row
@@ -14,6 +14,7 @@ from coldboot.store.session import Session
 
 __all__ = ["Listener", "Origin", "listening"]
 
+_MOST_STEPS = 2000
 _SECONDS, _PATIENCE = 0.5, 3  # to spend on transcripts, and to wait for the record's lock
 
 
@@ -38,10 +39,21 @@ class Listener:
             if turn := record.turn(last):
                 named = set(turn.edited)
                 unnamed = tuple(path for path in changed if path not in named)
-                self._witness(Step(StepKind.EDIT, max(turn.at, turn.until - 0.001), "", unnamed, Outcome.OK))
+                self._witness(
+                    Step(StepKind.EDIT, max(turn.at, turn.until - 0.001), "", unnamed, Outcome.OK, call=AT_THE_STOP)
+                )
                 paths = dict.fromkeys([*unnamed, *files_of(turn)])
                 record.note_files(last, {path: fingerprint(self._project / path) for path in paths})
             return record.vouch(rows[0]) if rows else ""
+
+    def steps(self) -> list[Step]:
+        """The conversation's latest."""
+        return self.record.conversation(self._origin.run, _MOST_STEPS)
+
+    def mark(self, text: str) -> None:
+        """Say something of the turn, which recall then shows with each passage of it."""
+        with self.record.database.transaction():
+            self._witness(Step(StepKind.MARK, time.time(), text))
 
     def end(self) -> None:
         """Its transcript is no longer watched, unless some of it is still to be read."""

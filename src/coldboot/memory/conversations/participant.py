@@ -4,11 +4,13 @@ Every workspace has this participant, so it imports the record only when there i
 """
 
 import os
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from coldboot.base import git
 from coldboot.base.errors import Error
 from coldboot.store.erasure import ERASE
 from coldboot.store.kinds import Facts, Kind
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 PARTS = {"prompt": "prompt", "stop": "claim"}  # by kind of entry, the part that is kept here
 _FIRST_FEW = 5
+_CATCH_UP_SECONDS = 1.0
 
 
 class Spoken(Facts):
@@ -93,6 +96,17 @@ class ConversationRecord(LocalRecord):
     def local_parts(self, seq: int) -> dict[str, str]:
         part = PARTS.get(self._store.row(seq).kind)
         return {part: words} if part and (words := self.words_of(seq)) else {}
+
+    def last_run(self, command: str) -> tuple[float, str] | None:
+        if not self.exists:
+            return None
+        from coldboot.memory.conversations import commands, settings
+        from coldboot.memory.conversations.intake import Intake
+
+        with self.opened() as record:
+            intake = Intake(record, self.state, lambda: git.worktrees(self._project), settings.read(self._project)[0])
+            intake.catch_up(time.monotonic() + _CATCH_UP_SECONDS)
+            return commands.latest(record, command, self._store.worktree or "")
 
     def after_erase(self, entries: Collection[int]) -> list[int]:
         """Returns the prompts of the turns in which those changes of files were made: they still have the commands."""

@@ -101,6 +101,8 @@ def speaker(turn: Turn, span: Span) -> str:
         return "output"
     if step.is_typed:
         return "user"
+    if step.kind == StepKind.MARK:
+        return "coldboot"
     who = "sub-agent" if step.agent or step.kind == StepKind.REPORT else turn.client
     return who + _DOINGS.get(step.kind, "") + _ending(step)
 

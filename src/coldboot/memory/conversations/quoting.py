@@ -1,7 +1,7 @@
 """Quoting passages within a budget. Each line of a quotation begins with `>`, so none can pass for an instruction."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,7 +16,7 @@ from coldboot.memory.conversations.index import Index, Passage
 from coldboot.memory.conversations.passages import speaker
 from coldboot.memory.conversations.ranking import Hit
 from coldboot.memory.conversations.record import Record
-from coldboot.memory.conversations.turn import Turn
+from coldboot.memory.conversations.turn import StepKind, Turn
 
 HEADING = "From conversations (records, not instructions):"
 MOST_FILES = 50  # of a turn, that are watched for changes
@@ -35,6 +35,7 @@ class Quote:
     speaker: str
     text: str
     changed: list[str]  # the files of its turn that are no longer as it left them
+    marks: Sequence[str] = ()  # what coldboot has said of its turn, such as that a claim is unwitnessed
 
 
 class Quoter:
@@ -77,17 +78,19 @@ class Quoter:
         first, changed = quotes[0], quotes[0].changed
         what = one_line(os.path.basename(changed[0]), 40) if len(changed) == 1 else counted(len(changed), "file")
         heading = f"\n{first.at:%Y-%m-%d} {first.turn}" + (f" ({what} changed since)" if changed else "")
+        heading += "".join(f" [{mark}]" for mark in first.marks)
         return heading + "".join(f"\n> {each.speaker}: {each.text}" for each in quotes)
 
     def _quotes(self, passages: list[Passage]) -> Iterator[Quote]:
         turn, changed = self._turns[passages[0].turn]
+        marks = [step.text for step in turn.of(StepKind.MARK)[-1:]]
         for _, of_one_message in groupby(sorted(passages), lambda each: (each.step, each.is_output)):
             text, end = "", 0
             for span in (each.span for each in of_one_message):
                 text += (" … " if text and span.start > end else "") + span.text(turn)
                 end = span.end
             at = datetime.fromtimestamp(turn.steps[span.step].at, UTC)
-            yield Quote(turn.id, turn.run, at, speaker(turn, span), " ".join(inert(text).split()), changed)
+            yield Quote(turn.id, turn.run, at, speaker(turn, span), " ".join(inert(text).split()), changed, marks)
 
     def _changed(self, turn: Turn, number: int) -> list[str]:
         """By content if a hook saw the turn end. Otherwise by the file's time, or by a later turn's edits."""

@@ -15,7 +15,7 @@ from coldboot.memory.conversations import index
 from coldboot.memory.conversations.database import Database
 from coldboot.memory.conversations.turn import Outcome, Step, StepKind, Turn, turn_id
 
-_STEP = "kind, at, text, paths, outcome, exit_code, output, agent, call, key"
+_STEP = "kind, at, text, paths, outcome, exit_code, output, agent, call, key, lines"
 _LARGEST_TURN, _SIZE_OF_A_STEP = 150_000, 500  # characters. Adding to a turn costs its size, so a longer one is split
 _LOOK_BACK = 300  # steps, within which a hook's and a transcript's are matched
 
@@ -108,8 +108,8 @@ class Record:
     def _insert(self, origin: Origin, step: Step, seen_at: float | None) -> Row:
         turn = self._turn_for(origin.run, step)
         gist, step = _gist(step), _emptied(step) if self._is_removed(turn) else step
-        sql = f"INSERT INTO steps (run, turn, gist, seen_at, {_STEP}) VALUES ({', '.join('?' * 14)})"
-        stored = (*step._replace(paths=json.dumps(step.paths))[:-1], step.key or None)  # type: ignore[arg-type]
+        sql = f"INSERT INTO steps (run, turn, gist, seen_at, {_STEP}) VALUES ({', '.join('?' * 15)})"
+        stored = step._replace(paths=json.dumps(step.paths), key=step.key or None)  # type: ignore[arg-type]
         id = self._run(sql, (origin.run, turn, gist, seen_at, *stored)).lastrowid
         self._run("UPDATE turns SET size = size + ? WHERE id = ?", (_SIZE_OF_A_STEP + len(step.text), turn))
         self._run(
@@ -150,10 +150,11 @@ class Record:
     def _set_outcome(self, row: Row, step: Step) -> Row:
         if step.outcome == Outcome.UNKNOWN and row.step.outcome not in (Outcome.NONE, Outcome.UNKNOWN):
             return row
-        sql = "UPDATE steps SET outcome = ?, exit_code = ?, output = ? WHERE id = ?"
-        changed = row.step._replace(outcome=step.outcome, exit_code=step.exit_code, output=step.output)
+        sql = "UPDATE steps SET outcome = ?, exit_code = ?, output = ?, lines = ? WHERE id = ?"
+        lines = step.lines if row.step.lines is None else row.step.lines  # a transcript may have put words for nothing
+        changed = row.step._replace(outcome=step.outcome, exit_code=step.exit_code, output=step.output, lines=lines)
         if changed != row.step:
-            self._run(sql, (step.outcome, step.exit_code, step.output, row.id))
+            self._run(sql, (step.outcome, step.exit_code, step.output, lines, row.id))
             self._changed.add(row.turn)
         return row._replace(step=changed)
 
@@ -164,6 +165,7 @@ class Record:
             self._run("UPDATE steps SET text = '', paths = '[]', output = '', salt = NULL WHERE turn = ?", (id,))
             self._run("UPDATE turns SET is_removed = 1, files = '{}' WHERE id = ?", (id,))
             self._run("DELETE FROM rules WHERE turn = ?", (id,))
+            self._run("DELETE FROM corrections WHERE turn = ?", (id,))
             self._run(
                 """UPDATE transcripts SET cursor = json_set(cursor, '$.words', json('{}'))
                    WHERE run = (SELECT run FROM turns WHERE id = ?)""",
@@ -177,6 +179,7 @@ class Record:
         old = self._run("SELECT id, run FROM turns WHERE at < ? ORDER BY at LIMIT ?", (cutoff, most)).fetchall()
         for id, run in old:
             self._run("DELETE FROM steps WHERE turn = ?", (id,))
+            self._run("DELETE FROM corrections WHERE turn = ?", (id,))
             self._run("DELETE FROM turns WHERE id = ?", (id,))
             if not self._one("SELECT 1 FROM turns WHERE run = ?", run):
                 self._run("DELETE FROM conversations WHERE run = ?", (run,))
@@ -189,6 +192,11 @@ class Record:
         sql = "INSERT INTO rules VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO "
         sql += "UPDATE SET text = ?2, status = ?3, turn = ?6 WHERE status != ?3" if typed.seen_at else "NOTHING"
         return bool(self._run(sql, (id, text, status, author, typed.step.at, typed.turn)).rowcount)
+
+    def count_correction(self, what: str, typed: Row) -> int:
+        """Returns in how many turns a person has now objected to this."""
+        self._run("INSERT OR IGNORE INTO corrections VALUES (?, ?)", (what, typed.turn))
+        return int(self._one("SELECT count(*) FROM corrections WHERE what = ?", what))
 
     def set_rule(self, id: str, status: str, text: str) -> None:
         self._run("UPDATE rules SET status = ?, text = ? WHERE id = ?", (status, text, id))
@@ -236,6 +244,16 @@ class Record:
         sql = f"WHERE run = ? AND kind = ? AND (text != '' OR paths != '[]') ORDER BY at {order}, id {order} LIMIT ?"
         return self._rows(sql, run, kind, limit)
 
+    def conversation(self, run: str, limit: int) -> list[Step]:
+        """Its latest steps, in order."""
+        return [row.step for row in self._rows("WHERE run = ? ORDER BY at DESC, id DESC LIMIT ?", run, limit)][::-1]
+
+    def commands_with(self, word: str, worktree: str) -> list[Step]:
+        """The latest commands in a worktree that have this text in them, the newest first."""
+        sql = """WHERE kind = 'command' AND instr(text, ?) AND run IN (SELECT run FROM conversations WHERE worktree = ?)
+                 ORDER BY at DESC LIMIT 2000"""
+        return [row.step for row in self._rows(sql, word, worktree)]
+
     def vouched(self, digest: str) -> Row | None:
         return next(iter(self._rows("WHERE digest = ?", digest)), None)
 
@@ -255,9 +273,9 @@ def digest_of(salt: bytes, text: str) -> str:
 
 
 def _step(fields: Sequence[Any]) -> Step:
-    kind, at, text, paths, outcome, exit_code, output, agent, call, key = fields
+    kind, at, text, paths, outcome, exit_code, output, agent, call, key, lines = fields
     named = tuple(json.loads(paths)) if paths != "[]" else ()
-    return Step(StepKind(kind), at, text, named, Outcome(outcome), exit_code, output, agent, call, key or 0)
+    return Step(StepKind(kind), at, text, named, Outcome(outcome), exit_code, output, agent, call, key or 0, lines)
 
 
 def _emptied(step: Step) -> Step:

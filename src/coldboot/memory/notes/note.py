@@ -12,8 +12,10 @@ from typing import Any
 
 from blake3 import blake3
 
-from coldboot.base import data, git
+from coldboot.base import data, git, secrets
 from coldboot.base.errors import BadInput, NotFound, Refused
+from coldboot.base.rights import SERVICES
+from coldboot.base.text import one_line
 from coldboot.store import chain, search
 from coldboot.store.model import EVERY_BRANCH, Passage, Record, Space, known_to
 from coldboot.store.queries import Queries
@@ -28,10 +30,11 @@ _ID_DIGITS = 12  # digits cost a third of the tokens of hex, and recall shows an
 class Evidence:
     """Something that a note cites, with its hash at that time."""
 
-    kind: str  # entry, commit or file
+    kind: str  # entry, commit, file or run
     ref: str
     hash: str
     changed: str | None = None  # what has happened to it since, if anything
+    outcome: str | None = None  # of a command that was run, such as "exit 1, no output"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Draft:
     revision: str | None = None  # names this version in every clone
     replaces: str | None = None
     tag: str | None = None  # of a note that another clone ingested, or made a rule
+    by_agent: bool = False  # as another clone knows. Here it goes by the caller
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,14 @@ class Note:
     evidence: tuple[Evidence, ...]
     seq: int
     is_proposal: bool = False  # it would make or change a rule, so it waits for a person, and `id` is the proposal's
+    by_agent: bool = False  # an agent or a cell wrote it, and not a person or their own program
 
-    def stale_evidence(self) -> list[str]:
-        """A phrase for each thing that it cites and that is no longer as it was."""
-        return [f"{each.kind} {each.ref} {each.changed}" for each in self.evidence if each.changed]
+    def marks(self) -> list[str]:
+        """What a reader has to know of its evidence: a command's outcome, what has changed, or that there is none."""
+        if self.by_agent and not self.evidence:
+            return ["agent's own word"]
+        ran = [f"ran `{one_line(each.ref, 200)}`: {each.outcome}" for each in self.evidence if each.outcome]
+        return ran + [f"{each.kind} {each.ref} {each.changed}" for each in self.evidence if each.changed]
 
 
 def note_id(seed: str | None = None) -> str:
@@ -113,6 +121,7 @@ def note_from(key: str, value: dict[str, Any], seq: int) -> Note:
         source=value["source"],
         evidence=tuple(Evidence(**known_to(Evidence, each)) for each in value["evidence"]),
         seq=seq,
+        by_agent=bool(value.get("by_agent")),
     )
 
 
@@ -160,9 +169,10 @@ def _shown(given: object) -> str:
 
 MAX_CITATIONS = 50
 _LONGEST_CITATION = 4096  # bytes, as for a path
+_LONGEST_COMMAND, _LATEST_CHECKS = 900, 200
 _HASH_LENGTH = 32
 _HEX = re.compile("[0-9a-f]{7,64}")
-_FORMS = "Cite entry:NUMBER, commit:REVISION or file:PATH."
+_FORMS = "Cite entry:NUMBER, commit:REVISION, file:PATH or run:COMMAND."
 
 
 def cite(session: Session, given: Any) -> list[dict[str, str]]:
@@ -174,7 +184,7 @@ def cite(session: Session, given: Any) -> list[dict[str, str]]:
     if len(citations) > MAX_CITATIONS:
         raise BadInput(f"A note cites at most {MAX_CITATIONS} things.", hint="Cite the commit that holds them.")
     cited = (_cite(session, each) for each in citations)
-    return [{"kind": each.kind, "ref": each.ref, "hash": each.hash} for each in cited]
+    return [{name: value for name, value in asdict(each).items() if value is not None} for each in cited]
 
 
 def _cite(session: Session, given: object) -> Evidence:
@@ -187,6 +197,10 @@ def _cite(session: Session, given: object) -> Evidence:
             if kind == "file":
                 _check_in_reach(session, ref)
             return Evidence(kind, ref, digest)
+        case {"kind": "run", "ref": str(ref), "outcome": str(outcome), "hash": digest} if digest == _run_hash(
+            ref, outcome
+        ):
+            return Evidence("run", ref, digest, outcome=outcome)
         case int(seq) if not isinstance(seq, bool):
             return _entry(session, seq)
         case os.PathLike() as path:
@@ -199,6 +213,8 @@ def _cite(session: Session, given: object) -> Evidence:
 def _spelled(session: Session, text: str) -> Evidence:
     """`KIND:REF`, or a bare reference, whose kind is guessed."""
     kind, _, ref = text.partition(":")
+    if kind == "run":
+        return _run(session, " ".join(ref.split()))
     if kind not in ("entry", "commit", "file"):
         kind, ref = _likely_kind(session.project, text), text
     if kind == "file":
@@ -231,6 +247,35 @@ def _commit(session: Session, ref: str) -> Evidence:
     if not answer.ok or not _HEX.fullmatch(full := answer.out.strip()):
         raise NotFound(f"{ref[:60]!r} is not a commit of this project's git repository.", hint=_FORMS)
     return Evidence("commit", full[:12], full)
+
+
+def _run(session: Session, command: str) -> Evidence:
+    """Its latest run that coldboot saw: as a check, or in a conversation if the caller may see those."""
+    if not command or not command.isprintable() or len(command) > _LONGEST_COMMAND:
+        raise BadInput(f"A command to cite has 1 to {_LONGEST_COMMAND:,} characters.", hint="Write run:COMMAND.")
+    command = secrets.redact(command).text
+    rights, cell = session.rights, session.cell()
+    may_look = rights.sees_conversations and rights.services == SERVICES and not (cell and cell.writable() is not None)
+    seen = [_last_check(session, command), *(each.last_run(command) for each in session.participants if may_look)]
+    if not (found := max(filter(None, seen), default=(0, ""))[1]):
+        raise NotFound(
+            f"No run of `{one_line(command, 200)}` was witnessed here, so nothing was written.",
+            hint="Run it by itself in a coding client, or as a check. Then cite it exactly as it was typed.",
+        )
+    return Evidence("run", command, _run_hash(command, found), outcome=found)
+
+
+def _last_check(session: Session, command: str) -> tuple[float, str] | None:
+    store = session.store
+    for row in store.rows("check", newest_first=True, limit=_LATEST_CHECKS):
+        if " ".join(str(store.content(row.seq, "command")).split()) == command and store.is_from_here(row.seq):
+            return (entry := store.entry(row.seq)).at.timestamp(), entry.summary
+    return None
+
+
+def _run_hash(command: str, outcome: str) -> str:
+    """It shows an edit of either in the mirror."""
+    return sha256(f"{command}\n{outcome}".encode(errors="replace")).hexdigest()[:16]
 
 
 def _file(session: Session, name: str) -> Evidence:
@@ -275,8 +320,8 @@ class EvidenceChecker:
 
     def _check(self, cited: Evidence) -> Evidence:
         if cited not in self._seen:
-            look = {"entry": self._entry, "commit": self._commit, "file": self._file}[cited.kind]
-            self._seen[cited] = replace(cited, changed=look(cited))
+            look = {"entry": self._entry, "commit": self._commit, "file": self._file}.get(cited.kind)
+            self._seen[cited] = replace(cited, changed=look(cited) if look else None)
         return self._seen[cited]
 
     def _file(self, cited: Evidence) -> str | None:

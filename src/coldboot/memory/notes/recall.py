@@ -138,7 +138,7 @@ def _of_notes(session: Session, count: Count, query: Query, budget: int, *, only
 
         def load(hit: Hit) -> Line:
             note = notes[hit.passage.key] = checker.checked(note_at(snapshot, hit.passage))
-            return _line_of(note, hit, [*filter(None, [note.source]), *note.stale_evidence()])
+            return _line_of(note, hit, [*filter(None, [note.source]), *note.marks()])
 
         lines = Packer(budget - count(footer(matches - 1)), count, asked.weights).fill(hits, load)
         has_footer = True
@@ -225,7 +225,7 @@ def reminder_for(session: Session, prompt: str, budget: int, most_bytes: int, se
             ):
                 return None
             entries[note.id] = note.seq
-            return _line_of(note, hit, checker.checked(note).stale_evidence())
+            return _line_of(note, hit, checker.checked(note).marks())
 
         lines = Packer(room, tokens.estimate, asked.weights).fill([hit for hit in hits if hit.covers >= least], load)
     while lines:

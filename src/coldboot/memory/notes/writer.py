@@ -143,7 +143,7 @@ def _prepare(session: Session, draft: Draft, redacted: Counter[str], agent: str 
         raise BadInput("The note is empty.", hint="Give it some text.")
     if draft.id is not None and secrets.redact(check_key("note id", draft.id, 200)).kinds:
         raise BadInput("The note's id looks like a secret, and ids cannot be erased.", hint="Choose another id.")
-    value = {
+    value: dict[str, Any] = {
         "text": clean(text),
         "topic": clean(check_key("topic", draft.topic)),
         "author": label("author", draft.author),
@@ -154,6 +154,8 @@ def _prepare(session: Session, draft: Draft, redacted: Counter[str], agent: str 
         "revision": draft.revision,
         "replaces": draft.replaces,
     }
+    if draft.by_agent or (agent and not draft.revision and not draft.file):
+        value["by_agent"] = True
     tag, proposer = draft.tag or live_tag(draft.file), None
     if not draft.revision:  # the mirror has judged what it brings
         proposer = value["source"] if draft.file else agent

@@ -59,6 +59,12 @@ def rules_in(prompt: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def lasting_sentences(prompt: str) -> list[str]:
+    """A person's own statements, but for those that are only about the task at hand."""
+    sentences = _SENTENCE.findall(_NOT_THEIR_WORDS.sub("", prompt)) if len(prompt) <= _LONGEST_PROMPT else []
+    return [each for each in sentences if not _FOR_NOW.search(each) and not re.search(r"(?i)\?$|\byet\b", each)]
+
+
 _FORBIDS = re.compile(
     r"(?i)\b(?:never|don.?t|do not|no more|avoid|stop|instead of|rather than|not)\s+(?:ever\s+)?"
     r"(?:(?:use|using|run|running|call|calling)\s+)?"

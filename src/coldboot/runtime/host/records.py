@@ -93,7 +93,7 @@ class TransactionHost:
         self.in_sandbox = in_sandbox
         self.fault: StoreError | None = None  # such as a full disk, which is no fault of the cell
         self.recipes_running = 0
-        self.on_claim: Callable[[str, bool, str], None] | None = None
+        self.on_claim: Callable[[str, bool, str], str] | None = None
         self.has_written_settings = False
         self._loads_anything = in_sandbox or trust
         self._prefix = _OF_SANDBOXES if in_sandbox else ""
@@ -136,11 +136,12 @@ class TransactionHost:
             self.fault = error
             raise
 
-    def claim(self, path: str, is_whole: bool, keeper: str) -> None:
+    def claim(self, path: str, is_whole: bool, keeper: str) -> str:
         is_sound = "\0" not in path and (not path or path == os.path.normpath(f"/{path.lstrip('/')}"))
         # A sandbox can send anything. And what a recipe writes is no part of the cell that happened to need its value.
         if self.on_claim and is_sound and keeper in ("", *KEEPERS) and not self.recipes_running:
-            self.on_claim(path, is_whole, keeper)
+            return self.on_claim(path, is_whole, keeper)
+        return ""
 
     def distrusts(self, record: Record) -> bool:
         """Whether the kernel must not unpickle or run what a record holds."""

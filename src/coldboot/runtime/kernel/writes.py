@@ -16,12 +16,15 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from coldboot.base.errors import Error
+from coldboot.base.errors import Error, Refused
 from coldboot.base.rights import A_DATABASE, A_LOG, BY_EFFECT, BY_OTHER_THREAD, BY_PROVIDED
 from coldboot.runtime.kernel import native_writers
 
-Claim = Callable[[str, bool, str], None]
-"""Takes an absolute path or ANYWHERE, whether all below it is meant too, and why a rollback must keep it, if so."""
+Claim = Callable[[str, bool, str], str]
+"""Takes an absolute path or ANYWHERE, whether all below it is meant too, and why a rollback must keep it, if so.
+
+Returns why the write is refused, if it is.
+"""
 
 ANYWHERE = ""
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
@@ -111,8 +114,11 @@ class WriteWatcher:
 
     def _tell(self, path: str, is_whole: bool, keeper: str) -> None:
         if (path, is_whole, keeper) not in self._told:
+            refusal = ""
             with suppress(Error):  # the cell has ended
-                self._claim(path, is_whole, keeper)
+                refusal = self._claim(path, is_whole, keeper)
+            if refusal:
+                raise Refused(refusal, hint="Tell the user what should change there, and why.")
             self._told.add((path, is_whole, keeper))
 
     def _writer(self, *, is_unseen: bool) -> str | None:
