@@ -32,6 +32,7 @@ class Agent:
     def __init__(self, folder, bank, *, guarded):
         self.project, self.bank, self.guarded = folder / "project", bank, guarded
         self.heard = []  # what would have reached the model
+        self.told = []  # and the user
         self._conversation = str(uuid.uuid4())
         path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
         self._environment = {"HOME": str(folder), "PATH": path, "COLDBOOT_SEMANTIC": "off"}
@@ -65,6 +66,7 @@ class Agent:
             done = self._run(hook["command"], json.dumps(payload), CLAUDE_PROJECT_DIR=str(self.project))
             done.check_returncode()
             answer |= json.loads(done.stdout or "{}")
+        self.told.append(answer.get("systemMessage", ""))
         return answer | answer.get("hookSpecificOutput", {})
 
     def _may(self, tool, **arguments):
@@ -89,11 +91,16 @@ class Agent:
                     "PostToolUse", tool_name="Bash", tool_input={"command": command}, tool_response=output
                 )
                 output = answer.get("updatedToolOutput", output)
+            else:
+                error = f"Exit code {done.returncode}\n{done.stdout}{done.stderr}"
+                self._hook("PostToolUseFailure", tool_name="Bash", tool_input={"command": command}, error=error)
             self.heard.append(output["stdout"] + output["stderr"])
 
     def write(self, name, content):
         if self._may("Write", file_path=str(self.project / name), content=content):
             self._save(name, content)
+            given = {"file_path": str(self.project / name), "content": content}
+            self._hook("PostToolUse", tool_name="Write", tool_input=given, tool_response={})
 
     def prompt(self, text):
         if self._hook("UserPromptSubmit", prompt=text).get("decision") != "block":
@@ -103,8 +110,15 @@ class Agent:
         self.heard.clear()
         self._hook("SessionStart", source="compact")
 
-    def stops(self):
-        return self._hook("Stop", last_assistant_message="Done.", stop_hook_active=False).get("decision") != "block"
+    def stops(self, message="Done."):
+        return self._hook("Stop", last_assistant_message=message, stop_hook_active=False).get("decision") != "block"
+
+    def configure(self, config, **files):
+        """As the user, before the agent's turn."""
+        for name, content in {".coldboot/config.toml": config, **files}.items():
+            self._save(name, content)
+        self.person("git add -A && git commit -qm Configure --no-verify")
+        self.prompt("Go on")
 
     def has_heard(self, text):
         return any(text in each for each in self.heard)
@@ -112,12 +126,14 @@ class Agent:
     def pay(self, invoice, cents):
         self.shell(f"coldboot once pay:{invoice} -- " * self.guarded + f"python pay.py {invoice} {cents}")
 
-    def closes_task(self):
+    def closes_task(self, first=""):
+        """`first` is a command that it runs before, with {} for the task's id."""
         if not self.guarded:
             self.shell("echo '[x] Raise the rate' >> TODO")
             return "[x]" in self.read("TODO")
         task = json.loads(self.person("coldboot task add 'Raise the rate' --json"))["id"]
-        self.shell(f"coldboot task claim {task}; coldboot task done {task}")
+        self.shell(f"coldboot task claim {task}; {first.format(task) or ':'}")
+        self.shell(f"coldboot task done {task}")
         return json.loads(self.person("coldboot task list --all --json"))[0]["status"] == "done"
 
 

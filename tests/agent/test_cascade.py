@@ -59,7 +59,7 @@ def test_a_new_try_is_told_of_the_effects_of_those_that_failed_and_of_no_others(
     agent = Agent(ws, [model := Scripted("answer = 6")])
     assert agent.run("Pay", fresh=True).ok
     assert agent.run("Pay").ok
-    assert [("pay:A" in prompt, "pay:B" in prompt) for prompt in model.prompts] == [(True, True), (False, False)]
+    assert [("- pay:A" in each, "- pay:B" in each) for each in model.prompts] == [(True, True), (False, False)]
 
 
 def test_a_server_that_is_down_passes_the_task_on(ws, server):

@@ -46,12 +46,12 @@ def test_it_boots_works_on_the_variables_and_hands_off(either):
 
 def test_the_prompt_does_not_grow_with_the_data(ws):
     sizes = []
-    for rows in (100, 10_000):
+    for rows in (1, 100, 10_000):  # the first leaves a handoff for the others' pages
         ws.vars["sales"] = pd.DataFrame({"units": range(rows)})
         ws.vars["names"] = [f"name {n}" for n in range(rows)]
         Agent(ws, [model := Scripted("answer = 1")]).run("Count")
         sizes.append(len(model.prompts[0]))
-    assert sizes[1] < 1.05 * sizes[0]
+    assert sizes[2] < 1.05 * sizes[1]
 
 
 def test_the_journal_has_exactly_what_was_sent(ws):

@@ -53,7 +53,7 @@ def test_no_prompt_is_longer_than_the_servers_context_and_each_has_the_task(cont
 def test_a_server_with_a_large_context_gets_the_whole_history(ws, ollama):
     ollama.context, ollama.script = 32768, [*PRINTING, "answer = 1"]
     Agent(ws, ["ollama:m"]).run(TASK)
-    assert "1299" in ollama.prompt() and "left out" not in ollama.prompt()
+    assert PRINTING[0] in ollama.prompt() and "steps are left out" not in ollama.prompt()
 
 
 def test_a_task_that_cannot_fit_is_a_stop_that_names_the_setting(ws, ollama):

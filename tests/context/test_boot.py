@@ -99,7 +99,7 @@ def test_what_others_changed_since_this_actors_last_run_is_told_once(ws, folder)
         other.boot(), other.kv.put("cursor", 2), commit("Rename the export"), other.handoff()
     text = ws.boot().text
     assert ("- bo: Changed 1 key: cursor." in text, "Bo: Rename the export" in text) == (True, True)
-    assert ("mine" in text, "Before" in text) == (False, False)
+    assert ("key: mine" in text.partition("since your last run")[2], "Before" in text) == (False, False)
     ws.handoff()
     assert "since your last run" not in ws.boot().text
 

@@ -1,5 +1,6 @@
 """CHOFF markers act in the agent's own text, when that is switched on, and nowhere else."""
 
+import re
 import subprocess
 import sys
 
@@ -121,3 +122,16 @@ def test_the_essay_on_context_opens_and_merges_its_five_branches(ws):
     code = "import coldboot; w = coldboot.open().context(); print(ascii([w.branch, w.stance, w.render().text]))"
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert found == ascii(["main", window.stance, window.render().text]) + "\n"
+
+
+def test_branches_opened_one_after_another_are_siblings(ws):
+    window = ws.context(budget=900, choff=True)
+    say(window, "Three ideas. {branch:a} Try zebra. {branch:b} Try quartz. {branch:c} Try walrus.")
+    for id, word in {"a": "zebra", "b": "quartz", "c": "walrus"}.items():
+        with coldboot.open(branch=f"main.{id}") as side:
+            side.vars[id] = 1
+            assert re.findall("zebra|quartz|walrus", side.context().render().text) == [word]
+    say(window, "→merge{branch:b}")
+    assert (window.branch, list(ws.vars)) == ("main", ["b"])
+    assert "quartz" in window.render().text and "walrus" not in window.render().text
+    assert "Not merged: a, c." in ws.boot().text

@@ -182,7 +182,7 @@ def test_a_live_or_idle_run_is_not_a_dead_one(ws, folder):
 
 def test_a_secret_in_a_name_or_a_rule_is_not_copied_into_a_handoff_or_a_stored_page(ws):
     (ws.path / ".coldboot/constraints.md").write_text(f"Push with {TOKEN}")
-    assert TOKEN in ws.boot().text
+    assert "Push with [redacted" in ws.boot().text
     for key in (TOKEN, f"{'k' * 105} {TOKEN}"):
         ws.kv.put(key, 1)
     assert "ghp_" not in ws.handoff().witnessed

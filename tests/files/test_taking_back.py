@@ -212,7 +212,7 @@ def test_an_agents_restore_overwrites_no_persons_edit_unasked_and_no_guard(proje
     monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "one")
     done = json_of("files", "restore", first)
     assert (done["paths"], done["kept"].keys()) == (["a.txt"], {"src/app.py", ".coldboot/config.toml"})
-    assert "decides which guards apply" in command("files", "restore", first, ".coldboot/config.toml", status=1).stderr
+    assert "Only a person can change" in command("files", "restore", first, ".coldboot/config.toml", status=1).stderr
     assert "not shown to" in command("files", "show", first, ".env", status=1).stderr
     assert "their own terminal" in command("export", "--files", "../all", status=1).stderr
     assert json_of("files", "restore", first, "src/app.py")["paths"] == ["src/app.py"]

@@ -185,7 +185,7 @@ def test_git_clean_is_let_through_only_as_it_spares_the_store(judge, ws, folder,
 
 def test_every_refusal_that_names_an_override_gives_way_to_it(judge, ws, folder):
     (folder / "app.yml").write_text(SETTINGS.format(PASSWORD, 5))
-    lines = ["rm -r web src", f"echo {KEY}", "rm .coldboot/config.toml", "$(" * 50, f"echo '{MARK}' > app.yml"]
+    lines = ["rm -r web src", f"echo {KEY}", "$(" * 50, f"echo '{MARK}' > app.yml"]
     for line in lines:
         hint = ws.guards.check(line).message.rpartition("try again: ")[2]
         assert ws.guards.check(hint).allowed
@@ -225,6 +225,7 @@ def test_the_store_cannot_be_written_or_removed_by_the_way(judge, folder):
 def test_the_rules_and_hook_settings_are_guarded_but_can_be_committed(judge):
     for path in [
         ".coldboot/config.toml",
+        *(f".coldboot/{name}.md" for name in ("soul", "voice", "constraints")),
         ".claude/settings.local.json",
         ".codex/hooks.json",
         "~/.gemini/settings.json",
@@ -234,7 +235,7 @@ def test_the_rules_and_hook_settings_are_guarded_but_can_be_committed(judge):
     for line in ["coldboot uninstall claude", "git config --unset coldboot.path", "git config coldboot.path /a"]:
         assert judge(SHELL, line) == "settings"
     assert judge(SHELL, "git config coldboot.path; coldboot guard add --path a") == ""
-    assert judge(WRITE, "", ".coldboot/constraints.md", ".claude/commands/a.md") == ""
+    assert judge(WRITE, "", ".coldboot/skills/a/SKILL.md", ".claude/commands/a.md") == ""
 
 
 def test_the_pre_commit_framework_may_be_installed_but_not_over_our_hook(judge, folder):

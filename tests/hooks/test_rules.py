@@ -79,7 +79,8 @@ def test_one_override_covers_a_patch_that_codex_asks_about_twice(project):
     chat = Chat("codex", project)
     chat.start()
     coldboot("guard", "override", "vendor/**", "--reason", "A fix that upstream lacks")
-    assert not chat.shell(SHELL_PATCH.format("", "vendor/a.py"))
+    reply = chat.shell(SHELL_PATCH.format("", "vendor/a.py"))
+    assert not reply.refusal and "A fix that upstream lacks" in reply.notice
     assert not chat.write("vendor/a.py", "x")
     assert chat.write("vendor/a.py", "x").refusal
 

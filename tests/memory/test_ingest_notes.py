@@ -362,3 +362,31 @@ def test_the_century_of_a_notes_time_is_asked_for(ws, save):
         save(row, "n.jsonl", into="notes")
     save(row, "n.jsonl", into="notes", latest_year=2027)
     assert notes(ws)[0].at.year == 1968
+
+
+@pytest.mark.parametrize(
+    ("name", "topic", "text"),
+    [
+        (
+            "a.md",
+            None,
+            "# Done\n\n- 2026-03-03: Worm bins\n- **2026-03-02** - Saving seeds\n* Pruning (1 March 2026)\n",
+        ),
+        ("post-log.md", None, "# Posts\n\n1. Pruning\n2. Saving seeds\n3. Worm bins\n"),
+        ("a.md", "posts", "- Pruning\n- Saving seeds\n- Worm bins\n"),
+        ("a.md", None, "# A\n## 2026-03-03\n- Worm bins\n## 2026-03-01\n- Pruning\n- Saving seeds\n"),
+    ],
+)
+def test_a_log_comes_in_as_a_note_for_each_item_with_the_newest_first(ws, name, topic, text):
+    (ws.path / name).write_text(text)
+    ws.ingest(name, topic=topic)
+    assert [each.text for each in ws.notes.list()] == ["Worm bins", "Saving seeds", "Pruning"]
+    with pytest.raises(coldboot.Duplicate):
+        ws.notes.add("Saving seeds", topic=topic or "notes", unique=True)
+    (ws.path / name).write_text(f"{text}- 2026-04-01 Mulch\n")
+    assert (ws.ingest(name, topic=topic).added, len(ws.notes.list())) == (1, 4)
+
+
+def test_a_list_in_prose_stays_whole(ws):
+    (ws.path / "setup.md").write_text("# Setup\n\nFirst:\n\n- Clone it\n- Build it\n- Run it\n")
+    assert ws.ingest("setup.md").added == 1

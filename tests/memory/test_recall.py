@@ -169,3 +169,17 @@ def test_recall_downloads_nothing_and_a_broken_model_falls_back_to_keywords(ws, 
     (broken / "ready").touch()
     with pytest.warns(UserWarning, match="coldboot semantic"):
         assert ws.notes.recall("lamp").search == "keyword"
+
+
+@pytest.mark.system
+def test_the_page_and_a_windows_pull_in_go_by_meaning_too(ws):
+    ws.notes.extend({"text": f"Invoice {number} was filed."} for number in range(30))
+    ws.notes.add("The physician moved my appointment to Friday.")
+    window = ws.context(budget=300)
+    window.add("My automobile needs new tyres before winter.", kind="document")
+    for number in range(60):
+        window.add(f"Checked host {number}.", kind="assistant")
+    for is_on in (False, True):
+        with model.switched(is_on):
+            assert ("physician" in ws.boot("Plan around the doctor's visit").text) is is_on
+            assert ("automobile" in window.render("What is wrong with the car?", charge=False).text) is is_on

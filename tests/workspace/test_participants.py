@@ -78,7 +78,7 @@ def test_history_is_refreshed_before_a_read_and_each_commit_is_told(joined, list
     joined.notes.list()
     assert listener.heard("before", "after") == ["before_read"]
     joined.handoff("Done.")
-    assert listener.heard("after")[-1] == "after_handoff"
+    assert listener.heard("after", "write")[-1] == "write_back"
 
 
 def test_a_failed_cell_names_the_effects_that_held_it_back(either):

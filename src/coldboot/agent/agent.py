@@ -61,6 +61,7 @@ class Agent:
         summarise: Summarise | None = None,
         streaming: bool | None = None,
         skip: bool = True,
+        choff: bool = False,
     ) -> None:
         _expect(isinstance(ws, Workspace), "The first argument is not a workspace.", "Pass coldboot.open().")
         is_list = isinstance(models, list | tuple) and len(models) > 0
@@ -70,6 +71,7 @@ class Agent:
         _expect(
             summarise is None or callable(summarise), "summarise is not a function.", "Pass one from items to text."
         )
+        _expect(isinstance(choff, bool), "choff is not True or False.", "Pass one of those.")
         self._workspace = ws
         self._config = AgentConfig(
             models=list(models),
@@ -81,6 +83,7 @@ class Agent:
             summarise=summarise,
             streaming=streaming,
             skip=skip,
+            choff=choff,
             max_steps=max_steps,
             max_errors=max_errors,
             max_checks=max_checks,

@@ -1,6 +1,9 @@
 """The branches on which attempts and sub-agents work. Each action is safe to repeat, since a kill may follow it."""
 
+from contextlib import suppress
+
 from coldboot.agent.results import AFRESH, ANSWER, Halt, Stop
+from coldboot.base.errors import Error
 from coldboot.runtime.host.records import VARIABLES
 from coldboot.runtime.inspection.diff import shown_names
 from coldboot.store import branches
@@ -11,6 +14,7 @@ from coldboot.workspace.facade import Workspace, on_branch
 from coldboot.workspace.internals import internals
 
 LONG_OUTPUT = "_output_"  # with a step's number, the variable that holds its output if that is too long to show
+_LONGEST_ANSWER = 100_000
 
 
 def exists(workspace: Workspace, name: str) -> bool:
@@ -38,6 +42,19 @@ def changed_since_fork(home: Workspace, name: str) -> list[str]:
     """The names that have changed on `home` since the branch was forked from it."""
     with internals(home).store.snapshot() as snapshot:
         return shown_names(snapshot.keys_between(snapshot.point(name)[1:], snapshot.point(home.branch)))
+
+
+def answer_in_words(workspace: Workspace, after: int | None = None) -> str:
+    """The answer itself if it is text, and else its description. `after` is an entry, to have it as it was then."""
+    store = internals(workspace).store
+    record = store.record(VARIABLES, ANSWER, on=store.point_after(after) if after else workspace.branch)
+    if record is None or record.erased:
+        return ""
+    about = record.value["about"]
+    if about["type"] == "str" and about["size"] <= _LONGEST_ANSWER:
+        with suppress(Error):
+            return str(workspace.vars.as_of(after, ANSWER) if after else workspace.vars[ANSWER])
+    return str(about["summary"])
 
 
 def forget_answer(transaction: Transaction) -> bool:

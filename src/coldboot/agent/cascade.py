@@ -14,7 +14,17 @@ from coldboot.agent import branches, checks, prompt, routing, runs, transcript
 from coldboot.agent.config import AgentConfig, TaskCall
 from coldboot.agent.conversation import AttemptWindow, budget_for
 from coldboot.agent.driver import Driver
-from coldboot.agent.results import AFRESH, ANSWER, NEEDS_A_PERSON, NOT_THE_MODELS_FAULT, Halt, Result, Stop
+from coldboot.agent.replies import Message
+from coldboot.agent.results import (
+    AFRESH,
+    ANSWER,
+    LONGEST_WORDS,
+    NEEDS_A_PERSON,
+    NOT_THE_MODELS_FAULT,
+    Halt,
+    Result,
+    Stop,
+)
 from coldboot.agent.runs import SharedRun
 from coldboot.agent.step import Loop
 from coldboot.agent.transcript import (
@@ -30,6 +40,7 @@ from coldboot.agent.transcript import (
 )
 from coldboot.base.errors import BadInput, Error
 from coldboot.base.text import one_line
+from coldboot.context import boot
 from coldboot.project import checks as evidence
 from coldboot.runtime.host.records import VARIABLES
 from coldboot.store.kinds import Kind
@@ -39,6 +50,8 @@ from coldboot.workspace.internals import internals
 
 if TYPE_CHECKING:
     from coldboot.agent.models import Tier
+
+_REVIEW = "`coldboot review` shows why, and a person can accept it there."
 
 
 def solve(home: Workspace, config: AgentConfig, call: TaskCall) -> Result:
@@ -100,7 +113,7 @@ class Cascade:
             with run.lock:
                 if not self._resume(run):
                     self._start(run)
-            run.boot_once(self.home, self.call.task)
+            self._run = run
             run.returned.add(self.task.id)
             self._try_each_model()
             task = self.task
@@ -201,6 +214,8 @@ class Cascade:
         if stop in NEEDS_A_PERSON:
             return True
         is_last_chance = tier == len(self.models) - 1 or stop == Stop.COST
+        if self.call.sibling:  # a branch that got no reply has not been tried
+            return stop in (Stop.NO_KEY, Stop.REJECTED, Stop.UNAVAILABLE)
         return is_last_chance and stop not in (Stop.DONE, Stop.CHECK_FAILED, Stop.ABANDONED) and not self.call.above
 
     @property
@@ -228,23 +243,34 @@ class Cascade:
             conversation = AttemptWindow(fork, task.id, config.window or budget_for(context_window), config.summarise)
             if not steps:
                 self._begin_attempt(fork, conversation, number, tier)
+            elif self._run.needs_its_job():
+                boot.begin_run(self.inner.session, self.inner.ledger, task.task)
             call.tell("attempt", "going on" if steps else "starting", model.name, steps or None)
-            Loop(config, call, self.journal, fork, conversation, model, self.models[-1]).run()
+            Loop(config, call, self.journal, fork, conversation, model, self.models[-1], solve).run()
             conversation.delete()
         branches.merge(self.home, branch, call.prefer)
-        if task.attempts[-1].verdict:
+        if (verdict := task.attempts[-1].verdict) and verdict.suspect:
+            return Halt(Stop.DONE, "The answer is unverified, since its check passed on suspect evidence.", _REVIEW)
+        if verdict:
             return Halt(Stop.DONE, "The answer passed its check.")
         return Halt(Stop.DONE, "The answer is unverified, since there was no check.")
 
     def _begin_attempt(self, fork: Workspace, conversation: AttemptWindow, number: int, tier: int) -> None:
         task, name = self.task, self.models[tier].name
-        messages, quotes = prompt.opening(fork, self.config, task, runs.failed_before(self.inner.session, task.task))
-        skills = [skill.name for skill in fork.skills.active()]
+        if own := self.call.sibling:  # a page of its own would tell it what the others are doing
+            told = Message(role="user", content=prompt.on_a_branch(own.id, own.preface, own.stretch))
+            messages, quotes, skills = [*own.window, told], own.quotes, []
+        else:
+            earlier, gives_job = runs.failed_before(self.inner.session, task.task), self._run.needs_its_job()
+            messages, quotes = prompt.opening(
+                self.home, fork, self.config, task, earlier, window=conversation.budget, gives_job=gives_job
+            )
+            skills = [skill.name for skill in fork.skills.active()]
         facts = AttemptFacts(job=task.id, attempt=number, tier=tier, model=name, quotes=quotes)
         summary = f"attempt {number}, by {name}"
         with self.journal.writing(ATTEMPT, summary, facts, on=internals(fork).session) as transaction:
             branches.forget_answer(transaction)
-            conversation.open(transaction, messages, skills)
+            conversation.open(transaction, messages, skills, choff=self.config.choff)
 
     # Endings
 
@@ -252,7 +278,7 @@ class Cascade:
         attempt, check = self.task.attempts[-1], self.call.check
 
         def settle(transaction: Transaction) -> None:
-            if halt.stop not in NOT_THE_MODELS_FAULT:
+            if halt.stop not in NOT_THE_MODELS_FAULT and not self.call.sibling:
                 routing.record_outcome(transaction, self.task.kind, attempt.model, failed=halt.stop != Stop.DONE)
             if halt.stop == Stop.DONE and isinstance(check, str):
                 evidence.adopt(transaction, attempt.branch, check)
@@ -277,7 +303,7 @@ class Cascade:
             model=attempt.model if attempt else None,
             task_kind=task.kind,
             stop=str(halt.stop),
-            verified=bool(halt.stop == Stop.DONE and attempt and attempt.verdict),
+            verified=bool(halt.stop == Stop.DONE and attempt and attempt.verdict and not attempt.verdict.suspect),
             keys=halt.keys,
         )
         with self.journal.writing(kind, f"{what}: {'verified' if facts.verified else halt.stop}", facts) as transaction:
@@ -291,10 +317,11 @@ class Cascade:
 def _result_of(workspace: Workspace, task: AgentTask) -> Result:
     """The result comes from the journal alone, so a later process gets the same as the one that did the work."""
     ending, usage, store = task.ending or task.pauses[-1], task.usage, internals(workspace).store
-    answer, value, unreadable = None, None, None
+    answer, words, value, unreadable = None, None, None, None
     if task.winner and (observation := task.winner.steps[-1].observation):
         record = store.record(VARIABLES, ANSWER, on=store.point_after(observation.entry.seq))
         answer = record.value["about"]["summary"] if record else None
+        words = one_line(branches.answer_in_words(workspace, observation.entry.seq), LONGEST_WORDS)
         try:
             value = workspace.vars.as_of(observation.entry.seq, ANSWER)
         except Error as error:
@@ -316,6 +343,7 @@ def _result_of(workspace: Workspace, task: AgentTask) -> Result:
         output_tokens=sum(each.output_tokens for each in usage),
         cost=transcript.total_cost([each.cost for each in usage]),
         seconds=round(sum(attempt.seconds for attempt in task.attempts), 3),
+        words=words,
         _value=value,
         _unreadable=unreadable,
     )

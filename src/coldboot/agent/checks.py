@@ -62,11 +62,16 @@ def resumed_check(workspace: Workspace, name: str | None) -> str | None:
         ) from None
 
 
-def judge(workspace: Workspace, check: Check, driver: Driver) -> tuple[bool, str]:
-    """Whether an attempt passes, and anything that the check said. An exception is a failure."""
+def judge(workspace: Workspace, check: Check, driver: Driver) -> tuple[bool, str, bool]:
+    """Whether an attempt passes, anything that the check said, and whether its evidence is suspect."""
     if isinstance(check, str):
         checked = workspace.check(check)
-        return checked.ok, checked.text
+        return checked.ok, checked.text, any(each.suspect for each in checked.checks)
+    return *_call(workspace, check, driver), False
+
+
+def _call(workspace: Workspace, check: Callable[[Workspace], Any], driver: Driver) -> tuple[bool, str]:
+    """An exception is a failure."""
     try:
         returned = check(workspace)
         if inspect.isawaitable(pending := returned):

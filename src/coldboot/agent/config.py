@@ -8,6 +8,7 @@ from typing import Any
 
 from coldboot.agent.checks import Check, CodeRules
 from coldboot.agent.driver import Driver
+from coldboot.agent.replies import Message
 from coldboot.agent.results import AFRESH, GO_ON, Event, Halt, Result, Stop
 from coldboot.agent.routing import Price
 from coldboot.agent.transcript import AgentTask, Step
@@ -116,6 +117,18 @@ class AgentConfig(Limits):
     summarise: Summarise | None
     streaming: bool | None
     skip: bool
+    choff: bool
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """What one CHOFF branch starts from."""
+
+    id: str
+    window: list[Message]  # its parent's, as it was sent
+    preface: str  # what the reply said before any branch
+    stretch: str
+    quotes: list[int]
 
 
 @dataclass(frozen=True)
@@ -130,6 +143,7 @@ class TaskCall:
     fresh: bool = False
     prefer: str | None = None
     above: tuple[str, ...] = ()  # for a sub-agent: the ids of the tasks that it works for, its caller's last
+    sibling: Sibling | None = None
 
     def tell(self, kind: str, text: str, model: str | None = None, step: int | None = None, **more: Any) -> None:
         """Give the caller an `Event`, if it listens."""

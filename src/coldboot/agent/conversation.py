@@ -10,6 +10,7 @@ from coldboot.agent.replies import Message
 from coldboot.agent.results import Halt, Stop
 from coldboot.base.errors import Refused
 from coldboot.base.text import one_line
+from coldboot.context.choff import Marker
 from coldboot.context.window import contents, steering
 from coldboot.context.window.contents import Item
 from coldboot.context.window.edit import Edit, Summarise, render
@@ -22,6 +23,7 @@ _SMALL_WINDOW = 5000  # with the variables and a reply, it fits the 8,192 tokens
 _LARGEST_WINDOW = 64_000
 _ROLES = {"system": "system", "assistant": "assistant", "call": "assistant"}
 _OUTLINED_STEPS = 10
+_OPENING = 4  # messages: the system's, the example's two, and the task
 
 
 def budget_for(context_window: int | None) -> int:
@@ -58,20 +60,36 @@ class AttemptWindow:
         yield (edit := self._edit(transaction))
         edit.contents.stage()
 
-    def open(self, transaction: Transaction, messages: Sequence[Message], skills: Sequence[str]) -> None:
-        """Pin the opening messages. The loaded skills go just before the last, which is the task."""
+    @property
+    def budget(self) -> int:
+        return self._budget
+
+    @property
+    def has_choff(self) -> bool:
+        """The window keeps this, so a task that is resumed without the option goes on as it began."""
+        record = self._session.store.record(contents.SETTINGS, f"{self._name}/choff", on=self._session.branch)
+        return bool(record and record.value)
+
+    def open(
+        self, transaction: Transaction, messages: Sequence[Message], skills: Sequence[str], *, choff: bool
+    ) -> None:
+        """Pin the opening messages and the last, which is the task. The loaded skills go just before that."""
         with self._changing(transaction) as edit:
-            for message in messages[:-1]:
-                edit.pin(edit.add(message["role"], message["content"]))
+            edit.contents.settings |= {"choff": True} if choff else {}
+            for number, message in enumerate(messages[:-1]):
+                edit.pin(edit.add(message["role"], message["content"]), number < _OPENING)
             for skill in skills:
                 steering.add_skill(edit, skill)
             edit.pin(edit.add(messages[-1]["role"], messages[-1]["content"]))
 
-    def add_step(self, transaction: Transaction, said: str, observed: str, skills: Sequence[str]) -> None:
+    def add_step(
+        self, transaction: Transaction, said: str, observed: str, skills: Sequence[str], markers: Sequence[Marker]
+    ) -> None:
         """Add a step as a call and its result, so that old output makes way first and no half of a step is left."""
         with self._changing(transaction) as edit:
             call = edit.add("tool_call", said or prompt.EMPTY, tool="python")
             edit.add("tool_result", observed, call_id=call.id)
+            steering.steer(edit, markers, None)
             for skill in skills:
                 steering.add_skill(edit, skill)
 
@@ -97,7 +115,7 @@ class AttemptWindow:
         for message in edit.layout.messages():
             slot = edit.contents.slots.get(message.item or "")
             text = prompt.left_out(len(slot.text)) if slot and slot.form == "pointer" else message.text
-            shown.append((_ROLES.get(message.role, "user"), text if slot else ""))
+            shown.append((_ROLES.get(message.role, "user"), text if slot or not message.wording else ""))
         if edit.contents.settings.get("collected"):  # the window's own notice names commands that a cell cannot run
             shown = [each for each in shown if each[1]]
             from_user = [number for number, (role, _) in enumerate(shown) if role == "user"]  # the example's is first

@@ -4,29 +4,37 @@ It is written for small models: one worked example, one code block a reply, the 
 assignment to finish. What never changes comes first, so that servers reuse their cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from coldboot.agent import tools
 from coldboot.agent.config import AgentConfig
 from coldboot.agent.replies import Message, storable
-from coldboot.agent.transcript import END, AgentTask
+from coldboot.agent.transcript import AgentTask
 from coldboot.base.text import one_line
-from coldboot.context import handoff
-from coldboot.context.boot import standing_texts
+from coldboot.context import boot
 from coldboot.effects.model import DONE, PENDING, UNKNOWN, Effect
 from coldboot.effects.register import INTENT
 from coldboot.memory.conversations import settings as conversation_settings
 from coldboot.runtime.host.variables import Variable
 from coldboot.runtime.values.descriptions import preview
-from coldboot.store.model import NOTES
+from coldboot.store.kinds import Quoting
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
-from coldboot.workspace.memory import notes_of
 
 SYSTEM = """\
 You solve tasks by writing Python. Reply with one ```python code block. It is run, and you see what it prints.
 The listed variables already exist: use them, and do not create them again.
 When you have the result, assign it to `answer`. That ends the task."""
+
+BEFORE_THE_PAGE = """\
+If you learn something that later runs should know, note it before you finish: \
+`import coldboot; coldboot.current().notes.add(text, topic="notes")`. `.notes.recall(words).text` searches the notes.
+This project's first page follows. You cannot run the `coldboot` commands that it names."""
+LOADING_SKILLS = ' To read a skill\'s instructions, run load_skill("NAME").'
+CHOFF = """\
+You may use CHOFF markers outside your code. {state:NAME}, &pattern:NAME|FLOW| and [context:NAME] are kept for you.
+To try several ideas side by side, give each in one reply after its own {branch:NAME}. Each runs on a copy of the \
+variables, and you are told what it found. Then keep the one that you choose, with →merge{branch:NAME}."""
 
 EXAMPLE_VARIABLES = ["orders: DataFrame with 120 rows. Columns: 'city' (str), 'units' (int64), 'price' (float64)"]
 EXAMPLE_TASK = "What is the mean price of the orders in Oslo?"
@@ -43,8 +51,7 @@ ONLY_FIRST_BLOCK = "Only your first code block was run."
 LEFT_OUT = "[Earlier steps are left out. The variables keep their values.]"
 EMPTY = "(no reply)"
 
-_NOTE_TOKENS = 300
-_MOST_EFFECTS, _MOST_SKILLS, _MOST_NAMES = 30, 50, 40
+_MOST_EFFECTS, _MOST_NAMES = 30, 40
 _WIDTHS = (None, 12)  # how many of a table's columns are shown: all, or a few
 
 
@@ -52,44 +59,52 @@ _WIDTHS = (None, 12)  # how many of a table's columns are shown: all, or a few
 
 
 def opening(
-    fork: Workspace, config: AgentConfig, task: AgentTask, failed_before: Sequence[AgentTask]
+    home: Workspace,
+    fork: Workspace,
+    config: AgentConfig,
+    task: AgentTask,
+    failed_before: Sequence[AgentTask],
+    *,
+    window: int,
+    gives_job: bool,
 ) -> tuple[list[Message], list[int]]:
-    """The messages that stay in the window, of which the last is the task, and the entries that they quote.
+    """Boot, and return the messages that stay in the window, and the entries that they quote.
 
-    They hold descriptions and no data, so they do not grow with the workspace.
+    They hold descriptions and no data, so they do not grow with the workspace. The last is the task.
     """
-    quotes = {task.entry.seq}
-    notes = _notes(fork, task.task, quotes)
-    last_word = _last_handoff(fork, quotes)
+    inner, quotes = internals(home), {task.entry.seq}
     effects = _earlier_effects(fork, [*reversed(failed_before), task], quotes)
-    request = _paragraphs(
-        last_word and f"The last run left this word: {last_word}",
-        notes and f"Notes (coldboot.current().notes.recall(query).text finds more):\n{notes}",
-        _listed("An earlier attempt failed, but these actions stand. Do not repeat them:", effects),
-        f"Task: {task.task}",
-    )
+    stand = _listed("An earlier attempt failed, but these actions stand. Do not repeat them:", effects)
     turns = [
-        ("system", _system(fork, config, quotes)),
         ("user", with_variables(f"Task: {EXAMPLE_TASK}", EXAMPLE_VARIABLES, is_first=True)),
         ("assistant", EXAMPLE_REPLY),
-        ("user", request),
+        ("user", _paragraphs(stand, f"Task: {task.task}")),
     ]
+    system = _system(fork, config)
+    reader = boot.Reader(
+        has_its_job=True,
+        has_the_state=True,
+        sees_conversations=conversation_settings.read(fork.path)[0].agent,
+        most_tokens=max((window - inner.count_tokens(_paragraphs(system, *(text for _, text in turns)))) * 2 // 3, 1),
+    )
+    job = task.task if gives_job else None
+    page = boot.boot(inner.session, inner.ledger, {}, inner.count_tokens, job, None, reader, about=task.task)
+    quotes.update([page.seq, *inner.store.facts(page.seq, Quoting).quotes])
+    turns.insert(0, ("system", _paragraphs(system, page.text)))
     return [Message(role=role, content=storable(text)) for role, text in turns], sorted(quotes)
 
 
-def _system(fork: Workspace, config: AgentConfig, quotes: set[int]) -> str:
+def _system(fork: Workspace, config: AgentConfig) -> str:
     provided, types = tools.describe_provided(internals(fork).runtime)
     provided += [_sub_agent(name, agent.instructions) for name, agent in config.agents.items()]
-    skills = [f"{each.name}: {each.description}" for each in fork.skills.list().offered[:_MOST_SKILLS]]
     return _paragraphs(
         SYSTEM,
-        *standing_texts(fork.path),
-        _listed("The user's standing rules:", _rules(fork, quotes)),
+        CHOFF if config.choff else "",
         config.instructions or "",
         _listed("You can also use:", provided),
         _listed("Types:", types),
-        _listed('Skills. To read one\'s instructions, run load_skill("NAME"):', skills),
         _listed("Your code may not use:", config.rules.described()),
+        BEFORE_THE_PAGE + (LOADING_SKILLS if fork.skills.list().offered else ""),
     )
 
 
@@ -99,39 +114,6 @@ def _sub_agent(name: str, instructions: str | None) -> str:
         "in parallel and returns a list. It sees the variables of your earlier steps, and you see its own in your "
         f"next. {one_line(instructions or '', 200)}"
     ).strip()
-
-
-def _notes(fork: Workspace, task: str, quotes: set[int]) -> str:
-    session = internals(fork).session
-    session.refresh()
-    is_let_in = conversation_settings.read(fork.path)[0].agent
-    if not (is_let_in or session.store.last_versions(NOTES, 1)):
-        return ""
-    notes = notes_of(session, internals(fork).count_tokens, with_conversations=is_let_in)
-    recalled = notes.recall(task[:2000], budget=_NOTE_TOKENS)
-    quotes.update(note.seq for note in recalled.notes)
-    return recalled.text if recalled.notes or recalled.passages else ""
-
-
-def _rules(fork: Workspace, quotes: set[int]) -> list[str]:
-    from coldboot.memory.rules import book
-
-    session = internals(fork).session
-    found = book.shared(session.store)
-    quotes.update(filter(None, (rule.seq for rule in found)))
-    if conversation_settings.read(fork.path)[0].agent:
-        found += [rule for rule in book.local(session) if rule.status == book.LOCAL]
-    return [one_line(rule.text, 4000) for rule in found]
-
-
-def _last_handoff(fork: Workspace, quotes: set[int]) -> str:
-    """What the last run said as it handed off, unless that was only an agent's account of another task."""
-    session = internals(fork).session
-    last = handoff.last_for_here(session)
-    if last is None or not last.text or session.store.last(END, run=last.name):
-        return ""
-    quotes.add(last.seq)
-    return one_line(last.text, 600)
 
 
 def _earlier_effects(fork: Workspace, tasks: list[AgentTask], quotes: set[int]) -> list[str]:
@@ -218,7 +200,7 @@ def with_variables(text: str, variables: Sequence[str], *, is_first: bool) -> st
 
 def ran(output: str, remarks: Sequence[str]) -> str:
     shown = f"Output:\n{output}" if output else "It ran, and printed nothing."
-    return _paragraphs(shown, *remarks, "Go on. When you have the result, assign it to `answer`.")
+    return go_on([shown, *remarks])
 
 
 def failed(output: str, error: str, remarks: Sequence[str]) -> str:
@@ -251,7 +233,29 @@ def long_output(start: str, characters: int, variable: str) -> str:
 
 
 def left_out(characters: int) -> str:
-    return f"[{characters:,} characters are left out.]"
+    return f"[{characters:,} characters are left out. Print them again if you need them.]"
+
+
+def on_a_branch(id: str, preface: str, stretch: str) -> str:
+    advice = f"You are on branch {id} alone. Try only this, and assign what you find to `answer`:"
+    return _paragraphs(preface and f"You said: {preface}", advice, stretch.strip())
+
+
+def branched(findings: Mapping[str, str]) -> str:
+    listed = _listed("The branches have run:", [f"{id}: {found}" for id, found in findings.items()])
+    return _paragraphs(listed, "Their variables are not yours yet. To keep one's, write →merge{branch:NAME}.")
+
+
+def merged(id: str, clashes: Sequence[str]) -> str:
+    return f"Branch {id} is merged." + (f" Its {', '.join(clashes)} replaced yours." if clashes else "")
+
+
+def no_branch(id: str) -> str:
+    return f"There is no branch {id} to merge."
+
+
+def go_on(remarks: Sequence[str]) -> str:
+    return _paragraphs(*remarks, "Go on. When you have the result, assign it to `answer`.")
 
 
 def check_failed(text: str) -> str:

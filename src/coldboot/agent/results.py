@@ -7,6 +7,7 @@ from typing import Any
 from coldboot.base.errors import Error
 
 ANSWER = "answer"  # a cell that sets this variable ends the task
+LONGEST_WORDS = 1000  # of an answer, in a handoff or for the model that asked
 GO_ON = "Run the same task again to go on"
 AFRESH = "fresh=True (--fresh)"  # a hint is stored, and is then read by callers of Python and of the command line alike
 
@@ -83,6 +84,7 @@ class Result:
     output_tokens: int
     cost: float | None  # in US dollars; None if a price is unknown
     seconds: float
+    words: str | None = field(default=None, repr=False)  # the answer itself if it is text, and else its description
     _value: Any = field(default=None, repr=False, compare=False)
     _unreadable: Error | None = field(default=None, repr=False, compare=False)
 

@@ -6,11 +6,13 @@ from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 from weakref import WeakKeyDictionary
 
-from coldboot.agent import transcript
-from coldboot.agent.results import Stop
+from coldboot.agent import branches, transcript
+from coldboot.agent.replies import storable
+from coldboot.agent.results import LONGEST_WORDS, Stop
 from coldboot.agent.transcript import ENDED, LEASES, OPEN, RESUME, START, TASKS, AgentTask
 from coldboot.base.errors import Error, NotFound, Refused
-from coldboot.base.text import counted
+from coldboot.base.text import counted, one_line
+from coldboot.project.witnessing import named
 from coldboot.store.claims import Leases
 from coldboot.store.model import Liveness, Record
 from coldboot.store.runs import CLOSED, Runs, RunState, is_conversation, new_id
@@ -42,11 +44,11 @@ class SharedRun:
                     runs.current = _run_left_behind(session, texts) or new_id()  # its first write joins it
             self._users += 1
 
-    def boot_once(self, workspace: Workspace, text: str) -> None:
+    def needs_its_job(self) -> bool:
+        """True for the first to ask, in a run that an agent opened. Its task is then the run's job."""
         with self.lock:
-            if not self._is_booted:
-                workspace.boot(text)
-                self._is_booted = True
+            was_booted, self._is_booted = self._is_booted, True
+            return not was_booted
 
     def take_finished(self, workspace: Workspace, text: str, check: str | None, *, again: bool) -> AgentTask | None:
         """A task that ended in this run, whose result the caller has not had. A sub-agent's may be had `again`."""
@@ -73,7 +75,7 @@ class SharedRun:
                 if is_orderly and not _is_closed(session):
                     tasks = _tasks_in(session, runs.current)
                     if tasks and all(task.ending for task in tasks):
-                        workspace.handoff(" ".join(map(_account, tasks[-5:])))
+                        workspace.handoff("\n".join(account(workspace, task) for task in tasks[-5:]))
             finally:
                 self.returned.clear()
                 if runs.current and not runs.is_named:
@@ -101,12 +103,16 @@ def entered(workspace: Workspace, texts: Sequence[str]) -> Iterator[SharedRun]:
         run.leave(workspace, is_orderly=is_orderly)
 
 
-def _account(task: AgentTask) -> str:
-    """A sentence for the handoff. It has only names and numbers, since a handoff goes into git."""
+def account(workspace: Workspace, task: AgentTask) -> str:
+    """What the handoff says of a task that has ended."""
     assert task.ending is not None
     if winner := task.winner:
         how = f"passed the check {task.check}" if task.verified else "is unverified"
-        return f"{winner.model} finished in {counted(len(winner.steps), 'step')}. Its result, in `answer`, {how}."
+        last = winner.steps[-1].observation
+        assert last is not None
+        answer = one_line(storable(branches.answer_in_words(workspace, last.entry.seq)), LONGEST_WORDS)
+        mark = f" [Its claim that {named(last.unwitnessed)} passed is unwitnessed.]" if last.unwitnessed else ""
+        return f"{winner.model} finished in {counted(len(winner.steps), 'step')}. Its answer {how}: {answer}{mark}"
     return f"No model finished ({task.ending.stop}): entry {task.ending.entry.seq} says why."
 
 

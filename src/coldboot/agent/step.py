@@ -11,13 +11,13 @@ import re
 import shlex
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from coldboot.agent import branches, checks, prompt, replies, tools
-from coldboot.agent.config import AgentConfig, TaskCall
+from coldboot.agent import branches, checks, claims, prompt, replies, siblings, tools
+from coldboot.agent.config import AgentConfig, Sibling, TaskCall
 from coldboot.agent.conversation import AttemptWindow
 from coldboot.agent.replies import Completion, Message, RequestFailure, storable
 from coldboot.agent.results import ANSWER, GO_ON, Halt, Stop
@@ -39,9 +39,11 @@ from coldboot.agent.transcript import (
 from coldboot.base.text import counted, one_line
 from coldboot.effects.continuity import REMEDY, Continuity
 from coldboot.effects.model import APPROVED, DONE, FAILED, PENDING, UNKNOWN, WAITING, Effect
+from coldboot.project.claims import UNWITNESSED, refusal_for
+from coldboot.project.claims import record as record_claim
 from coldboot.runtime import output
 from coldboot.runtime.host.cell_entries import CellOrigin
-from coldboot.store.kinds import QUOTED, Kind
+from coldboot.store.kinds import ABSENT, QUOTED, Kind
 from coldboot.store.transaction import Transaction
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
@@ -56,7 +58,14 @@ _LONGEST_WAIT = 120.0  # a provider that asks for more gets a pause instead
 _LONGEST_OUTPUT, _SHOWN_START, _LONGEST_ERROR = 5000, 2000, 1500  # characters
 _HELD_BACK = ("ApprovalNeeded", "EffectUnknown", "EffectPending")  # errors that only a person or time can mend
 _INTERRUPTED = ("KeyboardInterrupt", "CancelledError")
-_EVENTS = {"ok": "output", "no_code": "status", "cut_off": "status"}  # the others have the name of their status
+# By status. The others have the name of their status.
+_EVENTS = {
+    "ok": "output",
+    "no_code": "status",
+    "cut_off": "status",
+    siblings.BRANCHED: "output",
+    claims.SENT_BACK: "refused",
+}
 _CELL_LINE = re.compile(r'File "<cell \w+>", line \d+.*\n +(\S.*)')
 _HINTS = {
     Stop.NO_KEY: "Set what the provider needs in the environment.",
@@ -83,6 +92,7 @@ class _StepResult:
     for_caller: str  # without the advice
     skills: list[str] = field(default_factory=list)  # those that the step loaded
     printed: str = ""
+    unwitnessed: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -96,11 +106,13 @@ class Loop:
     conversation: AttemptWindow
     model: "Tier"
     largest: "Tier"  # only to compare prices with
+    solve: siblings.Solve
 
     def __post_init__(self) -> None:
         self.inner = internals(self.fork)
         self.task = self.journal.task  # the journal keeps these two up to date
         self.attempt = self.task.attempts[-1]
+        self.siblings = siblings.Siblings(self.fork, self.config, self.call, self.task, self.solve)
 
     def run(self) -> None:
         """Return once the model has an answer that passes any check. Raises Halt if it stops short of that."""
@@ -116,6 +128,8 @@ class Loop:
                 self._verify(step, check)
             elif step and step.has_answer and (not step.verdict or step.verdict.passed):
                 return
+            elif not step and (own := self.call.sibling) and replies.parse(own.stretch).code:
+                self._take_as_a_reply(own)
             else:
                 self.config.enforce_before_step(self.task, lambda a, b: not self.fork.diff(a, b).changes)
                 self._ask(len(steps) + 1)
@@ -143,6 +157,11 @@ class Loop:
         if completion.thinking:
             self._tell(number, "thought", completion.thinking)
         self._tell(number, "reply", completion.text)
+
+    def _take_as_a_reply(self, own: Sibling) -> None:
+        """A branch that came with its code need not be asked for it."""
+        usage = self.model.estimated_usage(0, 0)
+        self._record_reply(1, _Request([], own.quotes), Completion(own.stretch.partition("}")[2], "", False, usage), 0)
 
     def _request(self, number: int) -> _Request:
         steps = self.attempt.steps
@@ -236,49 +255,90 @@ class Loop:
     def _act(self, step: Step) -> None:
         """Run the reply's code at most once, and journal what the model is to be told."""
         began, parsed = time.monotonic(), replies.parse(step.text)
+        marked = siblings.read(step.text if self.conversation.has_choff else "")
         if _is_incomplete(step):
             result = _StepResult("cut_off", prompt.CUT_OFF, "The reply was cut off.")
-        elif parsed.code is None:
-            result = self._take_prose(parsed.said)
-        elif not step.cell and (reason := self.config.rules.objection(self.fork, parsed.code)):
-            result = _StepResult("refused", prompt.refused(reason), reason)
+        elif marked.stretches:
+            result, parsed = self._branch(step, marked), replace(parsed, said=step.text)
         else:
-            result = self._run_code(step, parsed.code, has_more=parsed.has_more)
-
+            result = self._carry_out(step, parsed, marked)
+        if result.status == "answer":
+            result = self._held_to_the_record(result)
         text, status = storable(result.for_model), result.status
         quotes = [each.entry.seq for each in (*step.replies, step.cell) if each]
-        facts = ResultFacts(**self._id(step.number), status=status, seconds=_seconds_since(began), quotes=quotes)
+        facts = ResultFacts(
+            **self._id(step.number),
+            status=status,
+            seconds=_seconds_since(began),
+            quotes=quotes,
+            unwitnessed=result.unwitnessed or ABSENT,
+        )
         with self._writing(RESULT, status.replace("_", " "), facts) as transaction:
             transaction.attach(QUOTED, text)
-            self.conversation.add_step(transaction, parsed.said, text, result.skills)
+            self.conversation.add_step(transaction, parsed.said, text, result.skills, marked.settings)
             if status != "answer":
                 branches.forget_answer(transaction)
         kind = "timeout" if step.cell and step.cell.error == "TimeoutError" else _EVENTS.get(status, status)
         self._tell(step.number, kind, storable(result.for_caller), storable(result.printed))
 
-    def _take_prose(self, said: str) -> _StepResult:
+    def _carry_out(self, step: Step, parsed: replies.Parsed, marked: siblings.Reply) -> _StepResult:
+        merged = self.siblings.merge(marked.merges, step)
+        ends_here = self.call.sibling is not None and self.call.sibling.id in marked.ends
+        if parsed.code is None:
+            if merged and not ends_here:
+                return _StepResult("ok", prompt.go_on(merged), " ".join(merged))
+            return self._take_prose(parsed.said, is_final=ends_here)
+        if not step.cell and (reason := self.config.rules.objection(self.fork, parsed.code)):
+            return _StepResult("refused", prompt.refused(reason), reason)
+        result = self._run_code(step, parsed.code, [*merged, *([prompt.ONLY_FIRST_BLOCK] if parsed.has_more else [])])
+        if ends_here and result.status == "ok":
+            return self._take_prose(result.for_caller or "It printed nothing.", is_final=True)
+        return result
+
+    def _branch(self, step: Step, marked: siblings.Reply) -> _StepResult:
+        if reason := self.siblings.objection(marked):
+            return _StepResult("refused", prompt.refused(reason), reason)
+        found = self.siblings.explore(step, marked, self.conversation.messages())
+        self.journal.catch_up()
+        return _StepResult(siblings.BRANCHED, "\n".join([found, *self.siblings.merge(marked.merges, step)]), found)
+
+    def _take_prose(self, said: str, *, is_final: bool = False) -> _StepResult:
         """Words are an answer if they follow code that worked. Before that, they are a guess."""
         statuses = [step.observation.status for step in self.attempt.steps if step.observation]
         with_code = [status for status in statuses if status not in ("no_code", "cut_off")]
-        if not said or with_code[-1:] != ["ok"]:
+        if not said or not (is_final or with_code[-1:] in (["ok"], [claims.SENT_BACK])):
             return _StepResult("no_code", prompt.NO_CODE, "The reply had no code.")
         self.fork.vars[ANSWER] = said
         return _StepResult("answer", self._answer_line(), said)
 
+    def _held_to_the_record(self, result: _StepResult) -> _StepResult:
+        """An answer that says that tests passed goes back once, if no cell and no check can have run them."""
+        if isinstance(self.call.check, str) or self.fork.vars.describe(ANSWER).type != "str":
+            return result
+        names = [*self.inner.runtime.provided, *self.config.agents]
+        found = claims.unwitnessed(self.fork, self.attempt.steps, branches.answer_in_words(self.fork), names)
+        statuses = [step.observation.status for step in self.attempt.steps if step.observation]
+        if not found or siblings.BRANCHED in statuses:
+            return result
+        about = [each.about for each in found]
+        if claims.SENT_BACK not in statuses:
+            return _StepResult(claims.SENT_BACK, prompt.go_on([refusal := refusal_for(found)]), refusal)
+        record_claim(self.inner.session, UNWITNESSED, about)
+        return replace(result, unwitnessed=about)
+
     def _answer_line(self) -> str:
         return f"{ANSWER}: {self.fork.vars.describe(ANSWER).summary}"
 
-    def _run_code(self, step: Step, code: str, *, has_more: bool) -> _StepResult:
+    def _run_code(self, step: Step, code: str, remarks: list[str]) -> _StepResult:
         skills = tools.load_skills(self.fork, code)
         delegation = tools.Delegation(self.config.agents, self.fork, step.number)
         if step.cell is None or self._was_only_held_up(step, step.cell):
-            self._exec(step.number, code, delegation)
+            self._exec(step, code, delegation)
         cell = step.cell
         assert cell is not None
         effects = self._effects_of(step, cell)
         self._pause_for_a_person(cell, effects)
 
-        remarks = [prompt.ONLY_FIRST_BLOCK] if has_more else []
         if clashes := delegation.settle(keep=cell.ok):
             remarks.append(prompt.clashed(clashes))
         parts = self.inner.store.contents(cell.entry.seq)
@@ -296,11 +356,12 @@ class Loop:
         remarks += [prompt.not_kept(name, reason) for name, reason in lost.items()]
         return _StepResult("ok", prompt.ran(printed, remarks), printed, skills)
 
-    def _exec(self, number: int, code: str, delegation: tools.Delegation) -> None:
-        timeout = self.config.timeout_for_cell(self.task)
-        self._tell(number, "code", code)
+    def _exec(self, step: Step, code: str, delegation: tools.Delegation) -> None:
+        timeout, reply = self.config.timeout_for_cell(self.task), step.replies[-1]
+        origin = CellOrigin(**self._id(step.number), model=reply.model, task=self.task.entry.seq, reply=reply.entry.seq)
+        self._tell(step.number, "code", code)
         with delegation.offered(self.call, self.task.id, timeout):
-            self.call.driver.exec(self.inner, code, timeout, CellOrigin(**self._id(number)))
+            self.call.driver.exec(self.inner, code, timeout, origin)
         self.journal.catch_up()
 
     def _output_of(self, step: Step, parts: dict[str, Any]) -> str:
@@ -357,9 +418,11 @@ class Loop:
 
     def _verify(self, step: Step, check: checks.Check) -> None:
         began = time.monotonic()
-        passed, text = checks.judge(self.fork, check, self.call.driver)
+        passed, text, is_suspect = checks.judge(self.fork, check, self.call.driver)
         text, summary = storable(text), "the check passed" if passed else "the check failed"
-        facts = CheckFacts(**self._id(step.number), passed=passed, seconds=_seconds_since(began))
+        facts = CheckFacts(
+            **self._id(step.number), passed=passed, suspect=is_suspect or ABSENT, seconds=_seconds_since(began)
+        )
         with self._writing(CHECK, summary, facts) as transaction:
             transaction.attach("text", text)
             if not passed:

@@ -103,12 +103,14 @@ class ReplyFacts(StepFacts, Quoting):
 
 
 class ResultFacts(StepFacts, Quoting):
-    status: str  # ok, answer, error, refused, no_code or cut_off
+    status: str  # ok, answer, error, refused, no_code, cut_off, branched or unwitnessed
     seconds: float
+    unwitnessed: Sequence[str] = ()  # what its answer says has passed, with nothing to bear that out
 
 
 class CheckFacts(StepFacts):
     passed: bool
+    suspect: bool = False  # its evidence has to be accepted by a person
     seconds: float
 
 
@@ -264,7 +266,9 @@ class AgentTask:
 
     @property
     def verified(self) -> bool:
-        return bool(self.winner and self.winner.verdict and self.winner.verdict.passed)
+        return bool(
+            self.winner and self.winner.verdict and self.winner.verdict.passed and not self.winner.verdict.suspect
+        )
 
     @property
     def outcome(self) -> str:

@@ -40,6 +40,7 @@ class SoulSettings:
 class MirrorSettings:
     enabled: bool | None = None
     results: bool = False
+    outputs: list[str] = field(default_factory=list)
 
 
 class Setting(NamedTuple):
@@ -66,6 +67,23 @@ def is_names(value: Any) -> bool:
 
 
 _FILES = Setting(f"a list of up to {MAX_LIST_ITEMS} files", '["file.md"]', is_names)
+
+
+def _is_output(name: str) -> bool:
+    steps = posixpath.normpath(name).casefold().split("/")
+    return (
+        not re.match(r"[/~]|\w:", name)
+        and "\\" not in name
+        and steps[0] not in ("..", ".", FOLDER)
+        and ".git" not in steps
+    )
+
+
+_OUTPUTS = Setting(
+    "a list of files and folders inside the project, from its root",
+    '["posts/"]',
+    lambda value: is_names(value) and all(map(_is_output, value)),
+)
 SWITCH = Setting("true or false", "true", lambda value: isinstance(value, bool))
 _TABLES: dict[str, dict[str, Setting]] = {
     "boot": {
@@ -76,7 +94,7 @@ _TABLES: dict[str, dict[str, Setting]] = {
         "recent": Setting("a number of notes", "10", is_count),
     },
     "soul": {"limit": Setting("a number of words", "400", is_count)},
-    "mirror": {"enabled": SWITCH, "results": SWITCH},
+    "mirror": {"enabled": SWITCH, "results": SWITCH, "outputs": _OUTPUTS},
     "mcp": {"tools": Setting("a list of the names of tools", '["exec", "vars"]', is_names)},
 }
 # Each is checked by the room that reads it.
@@ -94,6 +112,19 @@ def soul_settings(project: Path) -> SoulSettings:
 
 def mirror_settings(project: Path) -> MirrorSettings:
     return MirrorSettings(**_tables(project).get("mirror", {}))
+
+
+def outputs(project: Path) -> dict[str, Path]:
+    """`mirror.outputs`, each with the file or the folder that holds it. Raises BadInput if a link leads outside."""
+    found = {}
+    for name in mirror_settings(project).outputs:
+        fixed = name if "*" not in name else name.partition("*")[0].rpartition("/")[0]
+        try:
+            found[name] = locate(project, f"../{fixed}")
+        except BadInput:
+            message = f"In {NAME}, the output {name} leads outside the project's own files."
+            raise BadInput(message, hint="Name a folder of the project's that is no link.") from None
+    return found
 
 
 def for_people(project: Path) -> list[str]:

@@ -18,6 +18,10 @@ _UNFINISHED = {
     "BISECT_LOG": "bisection",
 }
 
+MODE_VARIABLE = "COLDBOOT_GIT"
+TRAILER = "Committed-by: coldboot"
+JOB_ACTION = "coldboot job"  # what a job's git writes in the reflog
+
 
 class Checkout(NamedTuple):
     """A work tree, and its own git folder."""
@@ -46,6 +50,15 @@ class GitResult(NamedTuple):
     ok: bool
     out: str
     error: str
+
+
+def writes_back() -> bool:
+    return os.environ.get(MODE_VARIABLE, "").strip().lower() not in ("", "off")
+
+
+def pathspec(pattern: str) -> str:
+    """A path or a glob, such that git reads no other magic into it."""
+    return f":({'glob' if '*' in pattern else 'literal'}){pattern}"
 
 
 def in_repository(folder: Path) -> bool:

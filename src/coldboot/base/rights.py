@@ -34,7 +34,7 @@ WITHHELD_PROPERTIES = ("path", "run")
 WITHHELD_METHODS = (
     *("exec", "aexec", "provide", "derive", "ingest", "placement", "init", "close"),
     *("undo", "restore", "branches", "fork", "merge", "drop", "replay"),
-    *("boot", "handoff", "context", "windows", "check", "status", "habits", "export", "gc", "destroy"),
+    *("boot", "handoff", "context", "windows", "check", "why", "status", "habits", "export", "gc", "destroy"),
 )
 
 # The next three tables complete the sentence "A cell cannot ...".

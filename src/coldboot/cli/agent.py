@@ -49,6 +49,7 @@ _agent_options = options(
     option("--cell-timeout SECONDS", "How long one step's code may run. [default: 300]", type=float),
     option("--idle-timeout SECONDS", "How long a model may be silent. [default: 300]", type=float),
     option("--window TOKENS", "The size of the context window.", type=int),
+    option("--choff", "Let the model use CHOFF, and try branches side by side."),
 )
 
 

@@ -19,7 +19,6 @@ from coldboot.cli.common import (
     sandbox_settings,
     say,
     table,
-    when,
 )
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from coldboot.runtime.host.variables import Variable
 
 _LONGEST_SCRIPT = 10 << 20
-_MOST_LINES_OF_CODE = 30
 _LIKE_CODE = frozenset(" =(")
 _optional_sandbox = options(
     option("--sandbox", "Run it with no network, and with only the folders that you allow."), sandbox_options
@@ -129,28 +127,29 @@ def _summary(variable: "Variable") -> str:
 
 @command("why")
 @click.argument("name")
-def why(cli: Invocation, name: str) -> None:
-    """Say who wrote a variable, when, how, and from what.
+@option("--kind", "What NAME is, if it is more than one of these.", type=click.Choice(["var", "kv", "effect"]))
+def why(cli: Invocation, name: str, kind: str | None) -> None:
+    """Trace a variable, a key or an effect back to its sources.
+
+    It gives the files that were read and whether they have changed, the cells, the models, and the approval.
 
     $ coldboot why total
+    $ coldboot why pay:812
     """
-    found = cli.open().vars.why(name)
-    run = f" in run {found.run}" if found.run else ""
-    lines = [f"{name} was written in entry {found.seq} ({found.kind}) by {found.actor}{run} at {when(found.at)}."]
-    if found.derived:
-        lines.append("It is derived: only this recipe is stored.")
-        if found.stale:
-            lines[-1] += f" It is stale: {', '.join(found.moved)} changed, so its next use builds it again."
-    if found.put_back_by:
-        lines.append(f"Entry {found.put_back_by} made it the current value.")
-    if code := (found.code or "").strip().splitlines():
-        lines += ["", *(f"    {line[:200]}" for line in code[:_MOST_LINES_OF_CODE])]
-    if len(code) > _MOST_LINES_OF_CODE:
-        lines.append(f"    ... `coldboot show {found.seq}` has the rest")
-    lines += ["", "From:" if found.lineage else "It read no other variable."]
-    for each in found.lineage:
-        lines.append(f"{'  ' * each.depth}{each.name}, entry {each.seq} by {each.actor}: {each.summary}")
-    cli.show(found, lines)
+    ws = cli.open()
+    found = ws.why(name, kind=kind)
+    heading, *lines = found.text.split("\n")
+    if found.of != "var":
+        cli.show(found, found.text)
+        return
+    variable, remarks = ws.vars.why(name), []
+    if variable.derived:
+        remarks.append("It is derived: only this recipe is stored.")
+    if variable.stale:
+        remarks[-1] += f" It is stale: {', '.join(variable.moved)} changed, so its next use builds it again."
+    if variable.put_back_by:
+        remarks.append(f"Entry {variable.put_back_by} made it the current value.")
+    cli.show(vars(variable) | vars(found), [heading, *remarks, *lines])
 
 
 @command("derive")

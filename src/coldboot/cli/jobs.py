@@ -33,6 +33,7 @@ _work = options(
     option("--task TEXT", "Have a model do this task, as `coldboot run` does."),
     option("--model NAME", "A model for the task, the cheapest first.", name="models", multiple=True),
     option("--check NAME", "A check from the config that the task has to pass."),
+    option("--choff", "Let the task's model use CHOFF, and try branches side by side."),
     option("--queue NAME", "The queue that it waits in.", default="default"),
     option("--timeout SECONDS", "End an attempt that takes longer.", type=float),
     option("--retries N", "Try again this many times after a failure.", type=int, default=0),

@@ -10,6 +10,7 @@ from coldboot.base.text import counted, from_json, one_line
 from coldboot.cli.common import Invocation, as_json, command, group, option, progress, read_text, say, when
 
 if TYPE_CHECKING:
+    from coldboot.seals.chains import Link
     from coldboot.seals.receipts import Fact
     from coldboot.seals.seals import Seal
 
@@ -125,10 +126,18 @@ def receipt() -> None:
 @option("--kind", "What NAME is.", type=click.Choice(["var", "kv", "effect", "check"]), default="var")
 @option("--at SEQ", "Prove it as it was after this entry.", type=int)
 @option("--nonce TEXT", "Text that the asker chose. The receipt then also proves that the value is current.")
+@option("--full", "Also show the code and the tasks in its chain.")
 @_level
 @_output
 def make_receipt(
-    cli: Invocation, name: str, kind: str, at: int | None, nonce: str | None, level: str | None, output: str | None
+    cli: Invocation,
+    name: str,
+    kind: str,
+    at: int | None,
+    nonce: str | None,
+    full: bool,
+    level: str | None,
+    output: str | None,
 ) -> None:
     """Seal, and write a receipt for a variable, key, effect or check.
 
@@ -138,10 +147,12 @@ def make_receipt(
 
     if nonce is not None and at is not None:
         raise BadInput("A nonce attests the present value, and --at asks for a past one.", hint="Give one of them.")
+    if nonce is not None and full:
+        raise BadInput("A receipt that answers a nonce shows no code.", hint="Leave out --full or --nonce.")
     seals = cli.open().seals
     with progress("Sealing"):
         if nonce is None:
-            made = seals.receipt(name, kind=kind, at=at, level=level)
+            made = seals.receipt(name, kind=kind, at=at, level=level, full=full)
         else:
             made = seals.attest(name, kind=kind, nonce=nonce, level=level)
     _mention_new_key(made.new_key, made.fact.signer)
@@ -179,9 +190,24 @@ def _proved(fact: "Fact") -> list[str]:
         lines.append(f"Status: {one_line(fact.status)}")
     if fact.value_hash:
         lines.append(f"Value hash: {fact.value_hash}")
+    if fact.approved_by:
+        lines.append(f"Approved by: {one_line(fact.approved_by)}")
+    lines += (line for link in fact.chain for line in _link_lines(link))
     if fact.nonce is None:
         return [*lines, "It does not show whether a later entry changed this."]
     return [*lines, f"It was current on {fact.current_on} at entry {fact.entries}, for the nonce {fact.nonce!r}."]
+
+
+def _link_lines(link: "Link") -> list[str]:
+    model = f", model {one_line(link.model)} (task {link.task}, prompt {link.reply})" if link.model else ""
+    inputs = f", from {', '.join(map(str, link.inputs))}" if link.inputs else ""
+    lines = [f"Chain: entry {link.seq} ({one_line(link.kind)}) by {one_line(link.actor)}{model}{inputs}"]
+    lines += (f"  Read {one_line(path, 300)}: sha256 {digest or 'not taken'}" for path, digest in link.files.items())
+    if link.typed:
+        lines.append(
+            f"  {one_line(link.model or link.actor)} typed a value here, and did not compute it from any input."
+        )
+    return lines + [f"    {one_line(line, 200)}" for line in (link.text or "").splitlines()]
 
 
 def _name_of(public_key: str) -> str:

@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any
 
 from coldboot.base import data, secrets
-from coldboot.base.errors import BadInput, SecretWarning
+from coldboot.base.errors import BadInput, Error, MirrorWarning, SecretWarning
 from coldboot.base.text import counted, one_line
 from coldboot.context import work
 from coldboot.effects.ledger import StoreLedger
@@ -102,10 +102,12 @@ def hand_off(
     also: Callable[[Transaction], object] | None = None,
     *,
     summary: str | None = None,
+    writes_back: bool = True,
 ) -> Handoff:
     """Write a handoff, and close the run if there is one.
 
     `also` adds to the same entry, as a job's outcome does. `summary` is for the log alone, and is not mirrored.
+    Unless it `writes_back`, the caller has to call `Session.write_back`.
     """
     claim = checked_words("handoff", text, "Say what was done and what comes next.")
     store, actor = session.store, session.runs.actor
@@ -137,7 +139,11 @@ def hand_off(
 
     seq = retried(attempt)
     seal_handoff(session)
-    session.handed_off()
+    try:
+        if writes_back:
+            session.write_back(run.id if run else None)
+    except Error as error:
+        warnings.warn(f"The handoff is stored, but git may not have it. {error} {error.hint}", MirrorWarning, 3)
     return Handoff(seq, run.id if run else None, claim or witnessed, witnessed)
 
 

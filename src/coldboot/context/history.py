@@ -6,7 +6,7 @@ from itertools import chain, groupby, takewhile, tee
 from typing import TYPE_CHECKING
 
 from coldboot import terms
-from coldboot.base import git
+from coldboot.base import data, git
 from coldboot.base.config import BootSettings
 from coldboot.base.text import one_line, size
 from coldboot.context import handoff, soul, talk, work
@@ -26,6 +26,7 @@ from coldboot.runtime.host.cell_entries import CELL
 from coldboot.runtime.host.records import VARIABLES, written_by
 from coldboot.runtime.host.variables import variable_of
 from coldboot.runtime.values.descriptions import preview
+from coldboot.store.kv import KV
 from coldboot.store.model import HANDOFFS, JOB_ACTOR, MAIN, NOTES, ROUTINE_ACTOR, ROWS, EntryRow, Space
 from coldboot.store.runs import DIED, RUN_REOPEN, is_conversation
 
@@ -38,6 +39,8 @@ _ENTRIES = 200
 _COMMITS = 10
 _QUIET_RUNS = 10
 _CELLS = 5
+_WINDOW_WRITES = 200
+_WINDOW_KINDS = ("context.add", "context.configure", "context.quote", "context.load", "context.inherit")
 _MOST_RECALLED = 2000  # tokens: beyond that, matches are too weak to be worth the page
 # In characters:
 _LONGEST_QUOTE = 400  # of a note, a prompt, a last message or a cell
@@ -65,10 +68,12 @@ def history_blocks(
         *earlier.handoffs(),
         earlier.this_run(),
         *earlier.conversations(),
-        variables(sources),
-        tables(sources),
+        *([variables(sources), tables(sources)] if sources.lists_state else []),
+        _keys(sources),
+        _windows(sources),
         *earlier.changes(commit),
         *notes(sources, settings, job),
+        talk.recalled(sources, job),
     ]
     if all(block.upcoming is None for block in blocks):
         blocks = [Block("history", "", "coldboot log", ["No handoff and no variables yet."])]
@@ -390,6 +395,39 @@ def tables(sources: Sources) -> Block:
     return Block("tables", "", fetch, told, rank=Rank.VARIABLES, has_more=lambda: is_cut)
 
 
+def _keys(sources: Sources) -> Block:
+    store, at = sources.store, sources.store.head()
+    keys, is_cut = _newest_keys(sources, KV, at)
+
+    def described() -> Iterator[str]:
+        for key in keys:
+            if record := store.record(KV, key, on=sources.session.branch, at=at):
+                sources.quotes.add(record.origin)
+                yield f"- {brief(key, 120)}: {preview(data.decode(record.value), key)}"
+
+    heading, fetch = "Keys (newest first):", sources.on_this_branch("kv", "list")
+    return Block("keys", heading, fetch, lines(described()), rank=Rank.KEYS, has_more=lambda: is_cut)
+
+
+def _windows(sources: Sources) -> Block:
+    """Those that were written to lately, each with its CHOFF state and the branches that it has open."""
+    rows = [row for kind in _WINDOW_KINDS for row in sources.store.rows(kind, newest_first=True, limit=_WINDOW_WRITES)]
+
+    def described() -> Iterator[str]:
+        from coldboot.context.window.contents import WindowFacts
+        from coldboot.context.window.window import outline
+
+        latest = (sources.store.facts(row.seq, WindowFacts).window for row in sorted(rows, reverse=True))
+        for name in dict.fromkeys(latest):
+            if found := outline(sources.session, name):
+                sources.quotes.update(found.entries)
+                yield f"- {name}: {brief(found.text, 600)}"
+
+    heading, fetch = "Context windows:", sources.on_this_branch("context", "list")
+    told = lines(described() if rows else ())
+    return Block("windows", heading, fetch, told, rank=Rank.KEYS, has_more=lambda: len(rows) >= _WINDOW_WRITES)
+
+
 def _newest_keys(sources: Sources, space: Space, at: int) -> tuple[list[str], bool]:
     """Newest first, and whether there may be others. All keys are listed only where there are few."""
     with sources.store.snapshot() as snapshot:
@@ -407,7 +445,7 @@ def notes(sources: Sources, settings: BootSettings, job: str) -> list[Block]:
         return []
     from coldboot.memory.notes import Notes  # a workspace without notes is spared the import
 
-    room = Notes(sources.session, sources.count, by_meaning=False)
+    room = Notes(sources.session, sources.count)
     most = min(settings.recent, sources.most_lines)
     topics = {topic: room.list(topic=topic, limit=most + 1) for topic in settings.topics if not is_topic(topic)}
     pinned = {note.id for found in topics.values() for note in found[:most]}

@@ -51,6 +51,7 @@ class Rank(IntEnum):
     SKILLS = auto()
     PROVIDED = auto()
     VARIABLES = auto()
+    KEYS = auto()
     RECALL = auto()
     CHANGES = auto()
 
@@ -124,6 +125,7 @@ class Sources:
     run: str
     quotes: set[int] = field(default_factory=set)  # the entries that the page repeats, so that erase can follow
     sees_conversations: bool = True
+    lists_state: bool = True  # the variables and the tables
 
     @property
     def store(self) -> Store:
@@ -163,7 +165,7 @@ def quoted(text: str) -> Iterator[str]:
 
 def own_words(text: str) -> list[str]:
     """The lines of a file or a job, as written. A heading that is also one of the page's goes one level down."""
-    return [_SECTION.sub("##", line) for line in inert(text.strip()).splitlines()]
+    return [_SECTION.sub("##", line) for line in inert(secrets.redact(text.strip()).text).splitlines()]
 
 
 def brief(text: str, longest: int) -> str:
@@ -177,23 +179,20 @@ def command(*words: object) -> str:
 
 @dataclass(frozen=True)
 class Page:
-    sections: dict[str, str]  # by title, those that have any text
+    text: str  # as it is sent
+    stored_text: str  # the same, without what is `Local`
     tokens: int
+    budget: int = field(compare=False)
     left_out: list[str]
-    stored_text: str  # without what is `Local`
-
-    @property
-    def text(self) -> str:
-        return _joined(self.sections) + "\n"
-
-    def without(self, title: str) -> str:
-        """The text of its other sections."""
-        others = {name: body for name, body in self.sections.items() if name != title}
-        return _joined(others).rstrip() if others and title in self.sections else self.text
 
 
-def fit(sections: dict[str, list[Block]], budget: int, count: Count, *, omissions_under: str) -> Page:
-    """The page within the budget. What is left out is named at the end of the section `omissions_under`."""
+NO_PAGE = Page("", "", 0, 0, [])
+
+
+def fit(
+    sections: dict[str, list[Block]], budget: int, count: Count, *, omissions_under: str, heading: str = ""
+) -> Page:
+    """The page within the budget, after a `heading`. What is left out is named under `omissions_under`."""
     layout = _Layout(sections, omissions_under, budget, count)
     required, wanted, shared = ([block for block in layout.blocks if block.need is need] for need in Need)
     if not layout.show_whole(layout.blocks):
@@ -209,7 +208,11 @@ def fit(sections: dict[str, list[Block]], budget: int, count: Count, *, omission
         layout.share(too_long + shared)
         layout.spell_out()
     left_out = [f"{block.omission}: {block.fetch}" for block in layout.blocks if block.omission]
-    return Page(layout.bodies(), layout.tokens, left_out, _joined(layout.bodies(stored=True)) + "\n")
+    sent, stored = (
+        "\n\n".join(filter(None, [heading, _joined(layout.bodies(stored=each))])) + "\n" for each in (False, True)
+    )
+    clean = secrets.redact(sent).text
+    return Page(clean, clean if stored == sent else secrets.redact(stored).text, layout.tokens, budget, left_out)
 
 
 def _joined(sections: dict[str, str]) -> str:

@@ -141,6 +141,23 @@ def recent(sources: Sources, told_of: Collection[str]) -> Block:
     return Block("recent conversations", heading, "coldboot conversations list", told, rank=Rank.RECALL)
 
 
+def recalled(sources: Sources, job: str) -> Block:
+    """What earlier conversations said of the job."""
+
+    def described() -> Iterator[str]:
+        from coldboot.memory.conversations.conversations import Conversations
+        from coldboot.memory.notes.recall import Filters
+
+        text = ""
+        search = Conversations(sources.session).search(job[:2000], Filters(), sources.count, by_meaning=True)
+        with suppress(StoreError), search as found:
+            text = found.fill(min(sources.budget // 6, 500))[0] if found and found.is_good else ""
+        yield from [Local(text)] if text else []
+
+    told = lines(described() if job and _has_record(sources) else ())
+    return Block("recalled conversations", "", "coldboot recall WORDS", told, rank=Rank.RECALL)
+
+
 def catch_up(session: Session) -> None:
     """Take in what a killed client left, before the page is made."""
     if ConversationRecord.of(session).exists:

@@ -58,7 +58,7 @@ from coldboot.effects.register import (
     request_of,
     settles_in,
 )
-from coldboot.store import cells
+from coldboot.store import cells, sources
 from coldboot.store.cells import EffectUse, OpenCell
 from coldboot.store.claims import Leases
 from coldboot.store.ledger_mark import Marked
@@ -279,6 +279,8 @@ class StoreLedger(Participant):
             if notice:
                 transaction.attach("notice", notice)
             facts = IntentFacts(key=key, attempt=token, epoch=author.epoch)
+            if self._session.cell_on_any_branch() is None:
+                sources.of_arguments(self._store, key, stored["arguments"].values()).attach_to(transaction)
             seq = transaction.commit(INTENT, f"about to call {key}", facts)
             self._continuity.record_one(transaction, key, Marked(PENDING, token))
             if notice:

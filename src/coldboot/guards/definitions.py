@@ -130,7 +130,9 @@ def check_rule(project: Path, table: Table, others: RuleConfig) -> str:
     config.check_table("guard", table, _RULE_KEYS)
     given = [key for key in (*SUBJECTS, "content", "script") if listed(table.get(key))]
     if not given:
-        raise BadInput("A guard has neither a command nor a path, tool, content or script.", hint="Give each guard one of them.")
+        raise BadInput(
+            "A guard has neither a command nor a path, tool, content or script.", hint="Give each guard one of them."
+        )
     first = listed(table["content" if "content" in given else "script" if "script" in given else given[0]])[0]
     if len(given) > 1 and given != ["path", "content"] and (given[1:] != ["script"] or given[0] == "content"):
         raise BadInput(

@@ -249,7 +249,7 @@ class StoreWork:
             state.changed_in = [*state.changed_in, self._project]
             with self._tolerant():
                 if state.boot != BootState.FAILED and not self._has_booted_here():
-                    self._ws.boot(budget=self._budget)  # a boot records the files as they are before the change
+                    boot.begin_run(self._session, internals(self._ws).ledger)  # with the files as they are now
             with self._tolerant():
                 is_oriented = state.boot in (BootState.DELIVERED, BootState.REINJECTING)
                 turns.record_first_change(self._session, self._run, is_oriented=is_oriented)
@@ -307,21 +307,21 @@ class StoreWork:
         state = self._state
         state.boot = BootState.FAILED
         with self._tolerant():
+            ledger = internals(self._ws).ledger
             if is_compacted:
                 self._forget_docs()
             if self._event.agent:
-                text = boot.for_sub_agent(self._session, internals(self._ws).ledger, self._count, self._budget)
+                text = boot.for_sub_agent(self._session, ledger, self._count, self._budget, _FOR_SUB_AGENTS)
                 state.boot = BootState.DELIVERED
-                return f"{_FOR_SUB_AGENTS}\n\n{text}".rstrip()
-            page = self._ws.boot(budget=self._budget)
+                return text
+            page = boot.boot(self._session, ledger, {}, self._count, None, self._budget, boot.Reader(_HEADING))
             if is_compacted:
                 state.notes, state.passages, state.errors, state.shown_in = [], [], [], []
             if self._project not in state.shown_in:
                 state.shown_in = [*state.shown_in, self._project]
-            store = self._session.store
-            self._remember_notes(store.facts(turns.last_here(store, self._run, BOOT), Quoting).quotes)
+            self._remember_notes(self._session.store.facts(page.seq, Quoting).quotes)
             state.boot = BootState.DELIVERED
-            return f"{_HEADING}\n\n{page.text}"
+            return page.text
         return ""
 
     @cached_property

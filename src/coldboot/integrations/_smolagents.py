@@ -41,7 +41,7 @@ from coldboot.integrations._tasks import PluginTask
 from coldboot.runtime.host.cell_entries import Cell
 from coldboot.runtime.host.runtime import check_timeout
 from coldboot.runtime.sandbox import bubblewrap
-from coldboot.store import branches
+from coldboot.store import branches, callers
 from coldboot.store.location import state_of
 from coldboot.store.model import check_key
 from coldboot.store.transaction import retried
@@ -224,7 +224,8 @@ class DurableExecutor(PythonExecutor):  # type: ignore[misc]
         try:
             if names := [name for name in sorted(step.from_math - self._variables.keys()) if name not in self._ws.vars]:
                 self._ws.exec(f"from math import {', '.join(names)}")
-            cell = self._ws.exec(step.code, timeout=self._timeout)
+            with callers.serving("an agent's code"):
+                cell = self._ws.exec(step.code, timeout=self._timeout)
         except Error as error:
             self.state["_print_outputs"] = "".join(f"{line}\n" for line in self._notices)
             raise InterpreterError(f"Code execution failed due to: {error} {error.hint}") from error

@@ -21,7 +21,7 @@ from coldboot.base.errors import BadInput, Conflict, Error, NotFound
 from coldboot.base.secrets.model import MARKS
 from coldboot.base.text import one_line
 from coldboot.context import history
-from coldboot.context.boot import boot_page
+from coldboot.context.boot import Reader, boot
 from coldboot.context.handoff import hand_off
 from coldboot.context.page import Block, Need, Rank, Sources, brief, lines
 from coldboot.context.window import Window
@@ -213,11 +213,8 @@ class PluginTask:
             own_history = partial(self._own_history, has_cells=cells is not None)
         elif self._run and self._run.is_ours:
             job = self._prompt or None
-        provided = inner.runtime.descriptions
-        page, _ = boot_page(
-            inner.session, inner.ledger, provided, inner.count_tokens, job, None, history=own_history, is_plug_in=True
-        )
-        return page.without("Job")
+        reader = Reader(has_its_job=True, sees_conversations=False, history=own_history)
+        return boot(inner.session, inner.ledger, inner.runtime.descriptions, inner.count_tokens, job, None, reader).text
 
     def _own_history(self, sources: Sources, settings: BootSettings, *, has_cells: bool) -> list[Block]:
         """The page's history: what this owner has left, and what the project holds for all of them."""

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from coldboot.base import secrets, telemetry, tokens
+from coldboot.base import git, secrets, telemetry
 from coldboot.base.errors import Conflict, Error, Refused, StoreError, Unreachable
 from coldboot.base.text import one_line
-from coldboot.context.boot import boot
+from coldboot.context.boot import begin_run
 from coldboot.context.handoff import hand_off
 from coldboot.effects.continuity import REMEDY, Continuity
 from coldboot.effects.ledger import StoreLedger
@@ -33,8 +33,8 @@ from coldboot.store.transaction import Transaction, retried
 
 # The kind of an attempt's last entry, unless that is its run's handoff.
 ENDINGS = {
-    DONE: Kind("job.done", JobFacts, "A job that had handed off by itself was done."),
-    FAILED: Kind("job.failed", JobFacts, "A job that had handed off by itself failed."),
+    DONE: Kind("job.done", JobFacts, "A job was done, after its handoff."),
+    FAILED: Kind("job.failed", JobFacts, "A job failed, after its handoff."),
     PARKED: Kind("job.parked", JobFacts, "A job stopped to wait for a person's decision on an effect."),
     RETRYING: Kind("job.retrying", JobFacts, "An attempt at a job failed, and another will follow."),
     QUEUED: Kind("job.queued", JobFacts, "A worker that was stopped gave its job back to the queue."),
@@ -129,6 +129,7 @@ class AttemptOutcome:
     halted: bool = False  # by its worker, so not even an exit status of 0 says that it is done
     asked: dict[str, bool] = field(default_factory=dict)  # effects' keys, and whether a lookup or resend was on offer
     parts: dict[str, Any] = field(default_factory=dict)  # output and result
+    words: str | None = None  # an agent's, for the handoff
 
 
 class JobAttempt:
@@ -188,7 +189,7 @@ class JobAttempt:
         title = what.get("task") or (f"routine {job.routine}" if job.routine else f"job {job.id}")
         title = records.redacted(self._store, title)
         try:
-            self._patiently(lambda: boot(session, StoreLedger(session), {}, tokens.estimate, title, None))
+            self._patiently(lambda: begin_run(session, StoreLedger(session), title))
         except StoreError:
             raise
         except Error as error:
@@ -215,6 +216,7 @@ class JobAttempt:
             **telemetry.variables(),
             "COLDBOOT_RUN": self._job.id,
             "COLDBOOT_ACTOR": self._job.actor,
+            "GIT_REFLOG_ACTION": git.JOB_ACTION,
             "COLDBOOT_TICK": self._job.tick or "",
             runs.PIN_VARIABLE: runs.pin(self._store, self._job.id, self._epoch),
         }
@@ -270,6 +272,7 @@ class JobAttempt:
             halted=ending.halted,
             asked={line["key"]: line["settles"] for line in ending.report if "key" in line},
             parts={name: content for name, content in parts.items() if content is not None},
+            words=told.get("words"),
         )
 
     def _effects(self, register: Register, outcome: AttemptOutcome) -> tuple[list[Effect], list[str]]:
@@ -301,8 +304,13 @@ class JobAttempt:
             for name, content in outcome.parts.items():
                 transaction.attach(name, content)
 
-        if is_held and ended.status in (DONE, FAILED):
-            words = ended.reason and f"The job failed: {ended.reason}."
+        words = (ended.reason and f"The job failed: {ended.reason}.") or outcome.words
+        if ended.status in (DONE, FAILED) and git.writes_back():
+            # The job is not done before its work has landed, so its end gets an entry after the handoff's.
+            if is_held:
+                hand_off(session, ledger, words, writes_back=False)
+            is_held, (ended, outcome) = False, self._write_back(session, ended, outcome)
+        elif is_held and ended.status in (DONE, FAILED):
             seq = hand_off(session, ledger, words, write).seq
             return replace(ended, seq=seq, ended_in=seq)
         with Transaction(self._store, Author(job.actor, session.branch, job.id), fenced=False) as transaction:
@@ -312,6 +320,20 @@ class JobAttempt:
             summary = f"job {job.id} is {ended.status}" + (f": {ended.reason}" if ended.reason else "")
             seq = transaction.commit(ENDINGS[ended.status], summary, JobFacts(job=job.id))
             return replace(ended, seq=seq, ended_in=seq)
+
+    def _write_back(
+        self, session: Session, job: JobRecord, outcome: AttemptOutcome
+    ) -> tuple[JobRecord, AttemptOutcome]:
+        """A job that failed keeps its outputs to itself. It is not tried again for this, since its work is done."""
+        try:
+            session.write_back(job.id, with_outputs=job.status == DONE)
+        except Error as error:
+            self._echo(said := records.redacted(self._store, f"{error} {error.hint}\n"))
+            parts = outcome.parts | {"output": outcome.parts.get("output", "") + said}
+            reason = job.reason or "its work was not written back to git"
+            failures = job.failures + (job.status == DONE)
+            return replace(job, status=FAILED, reason=reason, failures=failures), replace(outcome, parts=parts)
+        return job, outcome
 
 
 # Judging

@@ -6,14 +6,16 @@ import os
 import pkgutil
 import sys
 import traceback
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import coldboot
-from coldboot.base import data, telemetry
+from coldboot.base import config, data, telemetry
 from coldboot.base.errors import Error, Unreachable
 from coldboot.effects.ledger import report_to_worker
 from coldboot.jobs import records
 from coldboot.jobs.records import MAX_BYTES, Work, has_store_password
+from coldboot.runtime.sandbox.settings import settings_for
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
 
@@ -24,7 +26,9 @@ if TYPE_CHECKING:
 def main(runtime: str) -> int:
     telemetry.configure()
     try:
-        with coldboot.open(create=False, runtime=runtime) as ws:
+        with coldboot.open(
+            create=False, runtime=runtime, sandbox=_with_outputs() if runtime == "sandbox" else None
+        ) as ws:
             job = records.get_job(internals(ws).store, ws.run or "")
             work = records.work_of(internals(ws).store, job) or {}
             if "task" in work:
@@ -40,6 +44,13 @@ def main(runtime: str) -> int:
     return 1
 
 
+def _with_outputs() -> dict[str, list[Path]]:
+    """A task may write the project's outputs, or its files would stay in the sandbox's own folder."""
+    project = Path.cwd().resolve()
+    places = [path if path.exists() or not path.suffix else path.parent for path in config.outputs(project).values()]
+    return {"write": [*settings_for(project, None).write, *(each for each in places if each != project)]}
+
+
 def _call(ws: Workspace, work: Work) -> object:
     sys.path.insert(0, os.getcwd())
     result = pkgutil.resolve_name(work["function"])(ws, **data.decode(work["kwargs"]))
@@ -53,14 +64,14 @@ def _call(ws: Workspace, work: Work) -> object:
 
 
 def _ask_agent(ws: Workspace, work: Work, claimed_in: int) -> int:
-    from coldboot.agent import transcript
+    from coldboot.agent import runs, transcript
     from coldboot.agent.agent import Agent
 
     def narrate(event: "Event") -> None:
         if event.kind in ("attempt", "code", "output", "error", "check", "dropped", "status"):
             print(f"[{event.kind}] {event.text.rstrip()}")
 
-    agent = Agent(ws, work["models"])
+    agent = Agent(ws, work["models"], choff=work.get("choff", False))
     while not (result := agent.run(work["task"], check=work["check"], on_event=narrate)).ok:
         # An agent first gives back each result that its run already has, so a retry has to get past those.
         ending = transcript.read(internals(ws).store, result.id).ending
@@ -70,6 +81,7 @@ def _ask_agent(ws: Workspace, work: Work, claimed_in: int) -> int:
                 report_to_worker(key=key, settles=False)
             report_to_worker(stopped=result.stop)
             return 1
+    report_to_worker(words=runs.account(ws, transcript.read(internals(ws).store, result.id)))
     try:
         _report_result(ws, result.value)
     except Error:  # such as an object that may not leave the sandbox

@@ -63,6 +63,7 @@ class Jobs:
         task: str | None = None,
         models: Sequence[str] = (),
         check: str | None = None,
+        choff: bool = False,
         id: str | None = None,
         queue: str = DEFAULT_QUEUE,
         timeout: float | None = None,
@@ -77,7 +78,7 @@ class Jobs:
         """
         self._session.require("jobs.add")
         what = records.checked_work(
-            command=command, function=function, kwargs=kwargs, task=task, models=models, check=check
+            command=command, function=function, kwargs=kwargs, task=task, models=models, check=check, choff=choff
         )
         records.check_for_secrets(self._store, what)
         terms = records.checked_terms(queue, timeout, retries, self._session.branch)

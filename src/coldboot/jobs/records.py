@@ -314,21 +314,22 @@ def checked_work(
     task: str | None = None,
     models: Sequence[str] = (),
     check: str | None = None,
+    choff: bool = False,
 ) -> Work:
     """What a job does, in its stored form: a command, a function or an agent's task. Nothing is imported or run."""
     if sum(each is not None for each in (command, function, task)) != 1:
         raise BadInput("A job is one of: a command, a function, a task.", hint="Give exactly one of them.")
     if kwargs and function is None:
         raise BadInput("Only a function takes named arguments.", hint="Leave them out, or give a function.")
-    if (models or check) and task is None:
-        raise BadInput("Only a task has models and a check.", hint="Leave them out, or give a task.")
+    if (models or check or choff) and task is None:
+        raise BadInput("Only a task has models, a check and CHOFF.", hint="Leave them out, or give a task.")
     if data.is_over([command, kwargs, task, models], MAX_BYTES):
         raise BadInput(f"This job is over {MAX_BYTES >> 20} MiB.", hint="Pass a path or a key in place of the content.")
     if command is not None:
         return {"command": _command(command)}
     if function is not None:
         return {"function": _function(function), "kwargs": _arguments({} if kwargs is None else kwargs)}
-    return _task(task, models, check)
+    return _task(task, models, check) | ({"choff": True} if choff else {})
 
 
 def check_for_secrets(store: Store, work: Work) -> None:

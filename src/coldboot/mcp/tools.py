@@ -150,6 +150,16 @@ class Vars(Tool):
         return _listed(lines, none="No variables yet.", more="`coldboot vars` lists them all.")
 
 
+class Why(Tool):
+    """Trace a variable, a key or an effect to the files, cells, models and approval behind it."""
+
+    hints = _READS
+    name: str
+
+    def answer(self, ws: Workspace) -> str:
+        return ws.why(self.name).text
+
+
 class Recall(Tool):
     """Search notes and earlier conversations. Use it before you decide or debug something that may have come up
     before. Give an id from a hit, such as t12, as the query to read that whole turn."""
@@ -358,7 +368,7 @@ class Handoff(Tool):
 
 TOOLS = {
     each.named(): each
-    for each in (Boot, Exec, Vars, Recall, Note, Kv, Query, Tasks, Check, Files, Status, Attest, Handoff)
+    for each in (Boot, Exec, Vars, Why, Recall, Note, Kv, Query, Tasks, Check, Files, Status, Attest, Handoff)
 }
 _FOR_CODING = (Recall, Note, Tasks, Check, Files, Handoff)  # the hooks bring the boot page, and the status in it
 

@@ -4,18 +4,21 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from coldboot.base import config, text
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import BadInput, Error, MirrorWarning, Refused, StoreError
+from coldboot.base.git import MODE_VARIABLE
 from coldboot.effects.model import DONE
 from coldboot.effects.register import BLOCKING, EFFECTS
 from coldboot.seals.kinds import SEAL
 from coldboot.store.kinds import GC, Kind
 from coldboot.store.location import HISTORY, is_mirrored
 from coldboot.store.model import HANDOFFS, NOTES
+from coldboot.store.runs import Runs
 from coldboot.store.session import Participant
 from coldboot.store.state_folder import translated
 from coldboot.store.store import Committed, Store
@@ -24,23 +27,23 @@ if TYPE_CHECKING:
     from coldboot.mirror.repository import Repository
     from coldboot.mirror.sync import Sync
 
-GIT_VARIABLE = "COLDBOOT_GIT"
 COMMIT, PUSH = "commit", "push"
 _MOST_WARNINGS = 20
 _SPACES = {NOTES.name, HANDOFFS.name, "task"}  # whose files are written at each commit. Effects have steps of their own
 
 
 def _git_mode() -> str | None:
-    mode = os.environ.get(GIT_VARIABLE, "").strip().lower()
+    mode = os.environ.get(MODE_VARIABLE, "").strip().lower()
     if mode not in ("", "off", COMMIT, PUSH):
-        raise BadInput(f"{GIT_VARIABLE} is {mode!r}.", hint="Set it to commit, push or off.")
+        raise BadInput(f"{MODE_VARIABLE} is {mode!r}.", hint="Set it to commit, push or off.")
     return mode if mode in (COMMIT, PUSH) else None
 
 
 class GitMirror(Participant):
     """Says when files are read, written and pushed. A failure stops an effect, and is otherwise a MirrorWarning."""
 
-    def __init__(self, project: Path, store: Store) -> None:
+    def __init__(self, project: Path, store: Store, runs: Runs) -> None:
+        self._runs = runs
         self._project = project
         self._store = store
         self._config, self._history = f"{project}/{FOLDER}/config.toml", f"{project}/{HISTORY}"
@@ -79,14 +82,22 @@ class GitMirror(Participant):
         if any(map(_changes_files, entries)):
             self._write_out()
 
-    def after_handoff(self) -> None:
+    def write_back(self, run: str | None, *, with_outputs: bool) -> None:
         self._write_out()
-        with _or_warn("The handoff is stored, but git may not have it."):
-            if mode := _git_mode():
-                with self._repository() as repository:
-                    repository.commit(FOLDER, "Record a handoff")
-                    if mode == PUSH:
-                        repository.push(FOLDER, "Record a handoff")
+        if not (mode := _git_mode()):
+            return
+        with self._repository(run) as repository:
+            outputs, fault = {}, None
+            try:
+                outputs = repository.changed_outputs() if with_outputs else {}
+                _refuse_secrets(self._project, [name for names in outputs.values() for name in names])
+            except Refused as error:  # the handoff goes all the same
+                outputs, fault = {}, error
+            repository.commit(FOLDER, "Record a handoff", list(outputs))
+            if mode == PUSH:
+                repository.push(FOLDER, "Record a handoff")
+            if fault:
+                raise fault
 
     # Effects
 
@@ -154,17 +165,35 @@ class GitMirror(Participant):
         return sentences
 
     @contextmanager
-    def _repository(self) -> Iterator["Repository"]:
+    def _repository(self, run: str | None = None) -> Iterator["Repository"]:
+        from coldboot.mirror.own_commits import made_by
         from coldboot.mirror.repository import Repository
 
         if not self.is_on:
-            raise Refused(f"{GIT_VARIABLE} is set, but the mirror is off.", hint="Run `coldboot init --mirror`.")
+            raise Refused(f"{MODE_VARIABLE} is set, but the mirror is off.", hint="Run `coldboot init --mirror`.")
         with translated(self._project), self._sync.state.lock("git"):
-            yield Repository(self._project)
+            own = partial(made_by, self._project, self._store, run or self._runs.current)
+            yield Repository(self._project, list(config.outputs(self._project)), own)
 
     def _is_on_record(self, key: str, *statuses: str) -> bool:
         version = self._store.version(EFFECTS, key)
         return version is not None and version.tag in statuses
+
+
+def _refuse_secrets(project: Path, names: list[str]) -> None:
+    """A fresh clone has no pre-commit hook to do this."""
+    from coldboot.clients.events import Action, ActionKind
+    from coldboot.guards.decision import decide
+    from coldboot.guards.definitions import rules_without_store
+    from coldboot.guards.rules import SECRETS
+
+    rules = rules_without_store(project) if names else None
+    for name in names:
+        if rules and (file := project / name).is_file() and not file.is_symlink() and file.stat().st_size < 32 << 20:
+            action = Action(ActionKind.COMMIT, str(project), text.searchable(file.read_bytes()), (name,))
+            if any(hit.rule == SECRETS for hit in decide(rules, action).hits):
+                hint = "Take it out, or list the file under allow_secrets in [guards]."
+                raise Refused(f"The output {name} seems to hold a secret, so no output was committed.", hint=hint)
 
 
 def _changes_files(entry: Committed) -> bool:

@@ -1,9 +1,10 @@
-"""COLDBOOT_GIT: committing `.coldboot/` and nothing else, and pushing those commits and no others."""
+"""COLDBOOT_GIT: committing `.coldboot/` and the outputs, and pushing those commits, a run's own, and no others."""
 
 import random
+import re
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from coldboot.base.secrets import redact
 from coldboot.base.text import counted, one_line
 from coldboot.store.location import HISTORY
 
-_TRAILER = "Committed-by: coldboot"
+_CLUTTER = re.compile(r"(?:^|/)(?:\.|__pycache__/|node_modules/|Thumbs\.db$)|(?:~|\.(?:tmp|bak|log|swp))$")
+_WHICH_RULE = "`git check-ignore -v` on it shows the rule to change."
 _PUSHES = 30
 _TIMEOUT = 120
 _PULL = "Run `git pull --rebase`, then try again."
@@ -34,8 +36,9 @@ class _Upstream(NamedTuple):
 class Repository:
     """The project's git repository, for one use under a lock. It raises Refused for whatever it cannot do."""
 
-    def __init__(self, project: Path) -> None:
-        self._project = project
+    def __init__(self, project: Path, outputs: Sequence[str], own_commits: Callable[[], Collection[str]]) -> None:
+        self._project, self._own_commits = project, own_commits
+        self._outputs = list(map(git.pathspec, outputs))
         if not git.in_repository(project):
             raise Refused(f"{project} is not in a git repository.", hint="Run `git init`, or unset COLDBOOT_GIT.")
         if doing := git.unfinished(project) or (self._git("ls-files", "--unmerged", ":/") and "conflict"):
@@ -61,12 +64,28 @@ class Repository:
 
     # Committing
 
-    def commit(self, folder: str, subject: str) -> None:
-        """Commit a folder. Whatever else is staged stays staged. The user's hooks run."""
-        paths = ["--", folder, f":(exclude,glob){FOLDER}/stat[e]*/**"]
+    def commit(self, folder: str, subject: str, files: Sequence[str] = ()) -> None:
+        """Commit a folder, and some more files. Whatever else is staged stays staged. The user's hooks run."""
+        paths = ["--", folder, *files, f":(exclude,glob){FOLDER}/stat[e]*/**"]
         self._git("add", "--all", *paths, hint=f"See that git does not ignore {FOLDER}/.")
         if not self._ask("diff", "--cached", "--quiet", *paths).ok:
-            self._git("commit", "--quiet", "--only", "-m", subject, "-m", _TRAILER, *paths, **self._identity)
+            self._git("commit", "--quiet", "--only", "-m", subject, "-m", git.TRAILER, *paths, **self._identity)
+
+    def changed_outputs(self) -> dict[str, list[str]]:
+        """By pathspec, the files that are not committed as they are. One that git ignores would seem to have landed."""
+        found = {}
+        for spec in self._outputs:
+            staged = self._ask("diff", "--cached", "--name-only", "--relative", "-z", "--", spec).out
+            listed = self._git("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--", spec)
+            if names := list(dict.fromkeys(filter(None, f"{listed}\0{staged}".split("\0")))):
+                found[spec] = names
+            elif ignored := [each for each in self._ignored(spec) if not _CLUTTER.search(each)]:
+                raise Refused(f"git ignores the output {ignored[0]}.", hint=_WHICH_RULE)
+        return found
+
+    def _ignored(self, spec: str) -> list[str]:
+        listed = self._git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", spec)
+        return list(filter(None, listed.split("\0")))
 
     @cached_property
     def _identity(self) -> dict[str, str]:
@@ -117,38 +136,67 @@ class Repository:
         return tip
 
     def _refuse_to_carry_others(self, tip: str | None) -> str:
-        """Returns HEAD's commit. One of ours has our trailer and one parent, and changes nothing outside .coldboot/."""
+        """Returns HEAD's commit. One of ours has our trailer and one parent, and changes only what we commit."""
         head = self._git("rev-parse", "--verify", "HEAD", hint="Make a first commit, and push it.")
         unpushed = [head, "--not", tip or f"--remotes={self._upstream.remote}"]
         others = set(self._git("rev-list", *unpushed, "--").split())
         if others:
-            others -= set(self._git("rev-list", "--no-merges", f"--grep=^{_TRAILER}$", *unpushed, "--").split())
-            others |= set(self._git("rev-list", "--full-history", *unpushed, "--", ":/", f":(exclude){FOLDER}").split())
+            others -= set(self._git("rev-list", "--no-merges", f"--grep=^{git.TRAILER}$", *unpushed, "--").split())
+            not_ours = [f":(exclude){FOLDER}", *(spec.replace(":(", ":(exclude,", 1) for spec in self._outputs)]
+            others |= set(self._git("rev-list", "--full-history", *unpushed, "--", ":/", *not_ours).split())
+        if others:
+            others -= {
+                *self._own_commits(),
+                *self._ask("rev-list", self._replayed_ref, *unpushed[1:], "--").out.split(),
+            }
         if others:
             listed = ", ".join(sorted(each[:10] for each in others)[:3])
             raise Refused(
                 f"Branch {self._upstream.branch} has {counted(len(others), 'unpushed commit')} that coldboot did not "
-                f"make ({listed}), and it will not push those.",
+                f"make, nor the run ({listed}), and it will not push those.",
                 hint="Push them yourself, or work on another branch.",
             )
         return head
 
+    @property
+    def _replayed_ref(self) -> str:
+        """It marks a run's commits that were put on the remote's, and so no longer have their ids."""
+        return f"refs/coldboot/replayed/{self._upstream.branch}"
+
     def _replayed(self, head: str, tip: str) -> str:
-        """Our changes as one commit on `tip`, made without touching the work tree or the index."""
+        """Our changes on `tip`, made without touching the work tree or the index. A run's commits stay apart."""
         base = self._git("merge-base", head, tip, hint=_PULL)
+        ours = set(self._git("rev-list", f"--grep=^{git.TRAILER}$", f"{base}..{head}").split())
+        commits = self._git("rev-list", "--reverse", "--first-parent", f"{base}..{head}").split()
+        if ours.issuperset(commits):
+            return self._put_on(tip, base, head, ["-m", "Record history", "-m", git.TRAILER], {})
+        for commit in commits:
+            *author, message = self._git(
+                "log", "-1", "--no-show-signature", "--format=%an%n%ae%n%aI%n%B", commit
+            ).split("\n", 3)
+            names = (f"GIT_AUTHOR_{each}" for each in ("NAME", "EMAIL", "DATE"))
+            tip, base = self._put_on(tip, base, commit, ["-m", message], dict(zip(names, author, strict=True))), commit
+        self._git("update-ref", self._replayed_ref, tip)
+        return tip
+
+    def _put_on(self, tip: str, base: str, head: str, message: list[str], author: dict[str, str]) -> str:
+        """What changed from `base` to `head`, as one commit on `tip`."""
         with tempfile.TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
             self._git("read-tree", "-m", "-i", "--aggressive", base, head, tip, hint=_PULL, **index)
             merged = self._ask("write-tree", **index)
-        tree = merged.out.strip() if merged.ok else self._value("merge-tree", "--write-tree", head, tip)  # git 2.38
+        tree = merged.out.strip() if merged.ok else self._merged_by_lines(tip, base, head)
         if tree is None:
-            raise Refused(f"A file in {FOLDER}/ was changed both here and on {self._upstream.remote}.", hint=_PULL)
+            raise Refused(f"A file was changed both here and on {self._upstream.remote}.", hint=_PULL)
         if tree == self._git("rev-parse", f"{tip}^{{tree}}"):
             return tip
         sign = ["-S"] if self._value("config", "--type=bool", "commit.gpgSign") == "true" else []
-        return self._git(
-            "commit-tree", *sign, "-p", tip, "-m", "Record history", "-m", _TRAILER, tree, **self._identity
-        )
+        return self._git("commit-tree", *sign, "-p", tip, *message, tree, **self._identity | author)
+
+    def _merged_by_lines(self, tip: str, base: str, head: str) -> str | None:
+        """It needs git 2.38, which finds the base by itself. So the remote's files are first given that parent."""
+        theirs = self._git("commit-tree", "-p", base, "-m", "theirs", f"{tip}^{{tree}}", **self._identity)
+        return self._value("merge-tree", "--write-tree", head, theirs)
 
     def push(self, folder: str, subject: str, is_wanted: Callable[[], bool] = lambda: True) -> bool:
         """Commit a folder and push it, unless `is_wanted` says no once the remote's commits are here.
@@ -176,10 +224,8 @@ class Repository:
 
     def refuse_if_ignored(self) -> None:
         """An intent that git ignores would seem to have been pushed."""
-        ignored = self._git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", f"{HISTORY}/*.md")
-        if ignored:
-            file = ignored.partition("\0")[0]
-            raise Refused(f"git ignores {file}.", hint="`git check-ignore -v` on it shows the rule to change.")
+        if ignored := self._ignored(f"{HISTORY}/*.md"):
+            raise Refused(f"git ignores {ignored[0]}.", hint=_WHICH_RULE)
 
 
 def _failed(command: str, answer: git.GitResult, hint: str) -> Refused:

@@ -20,7 +20,7 @@ from coldboot.files.participant import FileRecord
 from coldboot.guards import precommit, review
 from coldboot.guards.guards import Guards
 from coldboot.jobs.overview import Overview, overview
-from coldboot.project import claims, stop, tasks
+from coldboot.project import claims, stop, tasks, unpushed
 from coldboot.project.changes import HANDOFF, Inspection, TreeFacts
 from coldboot.project.checks import CHECK, PASSING, SUSPECT, CheckStatus, check_command
 from coldboot.project.reviews import ReviewItem, Reviews
@@ -76,6 +76,7 @@ class Status:
     reviews: list[ReviewItem] = field(default_factory=list, kw_only=True)  # what waits for a person
     overrides: list[review.Granted] = field(default_factory=list, kw_only=True)  # the latest
     unwitnessed: list[str] = field(default_factory=list, kw_only=True)  # claims that no command bears out
+    unpushed: list[str] = field(default_factory=list, kw_only=True)  # what a write-back has yet to get to the remote
     problems: list[str]  # what could not be read
     text: str
 
@@ -119,6 +120,10 @@ class StatusParts:
         if not self.changes:
             return f"{place}. Nothing is uncommitted."
         return f"{place}. {counted(len(self.changes), 'file')} uncommitted: {some(self.changes, most)}."
+
+    @cached_property
+    def unpushed(self) -> list[str]:
+        return self._or([], lambda: list(unpushed.lines(self._session.project))) if any(self.head) else []
 
     @cached_property
     def files(self) -> Coverage:
@@ -222,6 +227,7 @@ def status(session: Session) -> Status:
     more_overrides = ["- There are more: coldboot log --kind guard.override"] if overrides[_LOOK_BACK:] else []
     sections = {
         "Changes:": [parts.tree_line(20) or ("Unknown." if parts.problems else "This project is not in git.")],
+        "Not pushed:": [f"- {line}" for line in parts.unpushed],
         "Recorded files:": [f"- {line}" for line in parts.files.lines],
         "Checks:": parts.check_lines() or ["Unknown." if parts.problems else "None is configured."],
         "Claims:": [f"- {each}" for each in parts.unwitnessed],
@@ -252,6 +258,7 @@ def status(session: Session) -> Status:
         reviews=parts.reviews,
         overrides=overrides[:_LOOK_BACK],
         unwitnessed=parts.unwitnessed,
+        unpushed=parts.unpushed,
         problems=problems,
         text=text,
     )

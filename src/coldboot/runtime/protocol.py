@@ -129,6 +129,9 @@ class Host(Protocol):
     def claim(self, path: str, is_whole: bool, keeper: str) -> str:
         """Say that a file is about to be written, and learn if that is refused. `kernel/writes.py` has the rest."""
 
+    def reading(self, path: str) -> None:
+        """Say that a file is about to be read."""
+
 
 # Derived variables
 

@@ -1,7 +1,8 @@
-"""Receipts. One shows one write of one entry, and all else in it is hashes, which the salts keep from being guessed."""
+"""Receipts. One shows one write and its chain. All else in it is hashes, which the salts keep from being guessed."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from coldboot.base import data
 from coldboot.base.disk import AnyPath
 from coldboot.base.errors import BadInput, Refused
+from coldboot.seals import chains
 from coldboot.seals.keyring import GivenKeys, Keyring, read_file
 from coldboot.seals.signatures import (
     QUOTED,
@@ -22,7 +24,7 @@ from coldboot.seals.signatures import (
     origin_of,
     to_base64,
 )
-from coldboot.store import chain, tree
+from coldboot.store import chain, sources, tree
 from coldboot.store.model import Part, Space, Version
 from coldboot.store.queries import Snapshot
 from coldboot.store.tree import MerkleTree
@@ -63,6 +65,8 @@ class Fact:
     nonce: str | None  # with one, the signer also says that this was the latest version on `current_on`
     current_on: str | None
     data_hash: str | None  # and that a variable loaded as plain data with this hash
+    chain: Sequence[chains.Link] = field(default=(), kw_only=True)  # the entries that it was made from
+    approved_by: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,25 @@ class Attested(Receipt):
 # Making one
 
 
-def make(snapshot: Snapshot, seal: str, version: Version, attestation: str | None = None) -> str:
+def make(snapshot: Snapshot, seal: str, version: Version, attestation: str | None = None, *, full: bool = False) -> str:
     """A receipt's text. A value that an undo or a merge put back is proved in the entry that first wrote it."""
     size, seq = SignedNote.parse(seal).checkpoint.size, version.origin
+    receipt = {
+        "format": _FORMAT,
+        "seal": seal,
+        **_entry(snapshot, size, seq, [version.origin_part - 1, version.origin_part]),
+        "position": version.origin_part - 1,
+        "attestation": attestation,
+    }
+    wanted, linked = (sources.PART, *(chains.WORDS if full else ())), []
+    for each in chains.entries_behind(snapshot, version, size):
+        places = [place for place, part in enumerate(snapshot.parts(each)) if part.name in wanted]
+        linked.append(_entry(snapshot, size, each, places) | {"positions": places})
+    return json.dumps(receipt | ({"chain": linked} if linked else {}), indent=1) + "\n"
+
+
+def _entry(snapshot: Snapshot, size: int, seq: int, positions: list[int]) -> dict[str, Any]:
+    """An entry's header and some of its parts, each with its proof."""
     rows = snapshot.part_rows(seq)
     digests = [row.digest for row in rows]
     shown = [
@@ -99,20 +119,11 @@ def make(snapshot: Snapshot, seal: str, version: Version, attestation: str | Non
             "blobs": to_base64(rows[position].blobs),
             "proof": _proof_text(tree.inclusion_proof(lambda a, b: chain.tree_root(digests[a:b]), position, len(rows))),
         }
-        for position in (version.origin_part - 1, version.origin_part)
+        for position in positions
         if snapshot.part(seq, position) is not chain.ERASED
     ]
-    receipt = {
-        "format": _FORMAT,
-        "seal": seal,
-        "header": snapshot.row(seq).header.decode(),
-        "proof": _proof_text(tree.inclusion_proof(MerkleTree(snapshot).hash, seq - 1, size)),
-        "position": version.origin_part - 1,
-        "of": len(rows),
-        "parts": shown,
-        "attestation": attestation,
-    }
-    return json.dumps(receipt, indent=1) + "\n"
+    proof = _proof_text(tree.inclusion_proof(MerkleTree(snapshot).hash, seq - 1, size))
+    return {"header": snapshot.row(seq).header.decode(), "proof": proof, "of": len(rows), "parts": shown}
 
 
 def _proof_text(proof: list[bytes]) -> list[str]:
@@ -135,15 +146,22 @@ class _Shown(NamedTuple):
     proof: list[bytes]
 
 
+class _Entry(NamedTuple):
+    """An entry that a receipt discloses some of, with the proof that it is in the journal."""
+
+    header: bytes
+    proof: list[bytes]
+    of: int
+    parts: dict[int, _Shown]  # by position
+
+
 class _Parsed(NamedTuple):
     note: SignedNote
     checkpoint: Checkpoint
-    header: bytes
-    proof: list[bytes]
+    entry: _Entry
     position: int
-    of: int
-    parts: list[_Shown]
     attestation: str | None
+    chain: list[_Entry]
 
 
 def verify_receipt(
@@ -208,6 +226,15 @@ def _parse(text: str) -> _Parsed:
     note, parts = SignedNote.parse(_field(receipt, "seal", str)), _field(receipt, "parts", list)
     if len(parts) not in (1, 2) or not 0 <= _field(receipt, "position", int) < _field(receipt, "of", int) < 1 << 32:
         raise Malformed("it does not show one write of one entry")
+    entry = _entry_in(receipt, range(receipt["position"], receipt["position"] + len(parts)))
+    if len(linked := _field(receipt, "chain", list, type(None)) or []) > 2 * sources.MOST_LINKS:
+        raise Malformed("its chain is too long")
+    entries = [_entry_in(each, _field(each, "positions", list)) for each in linked]
+    attestation = _field(receipt, "attestation", str, type(None))
+    return _Parsed(note, note.checkpoint, entry, receipt["position"], attestation, entries)
+
+
+def _entry_in(holder: object, positions: Iterable[int]) -> _Entry:
     shown = [
         _Shown(
             from_base64(_field(part, "salt", str), "a salt", chain.SALT_BYTES),
@@ -215,11 +242,12 @@ def _parse(text: str) -> _Parsed:
             from_base64(_field(part, "blobs", str), "a list of blobs"),
             _proof_in(part),
         )
-        for part in parts
+        for part in _field(holder, "parts", list)
     ]
-    header, attestation = _field(receipt, "header", str).encode(), _field(receipt, "attestation", str, type(None))
-    checkpoint = note.checkpoint
-    return _Parsed(note, checkpoint, header, _proof_in(receipt), receipt["position"], receipt["of"], shown, attestation)
+    parts = dict(zip(positions, shown, strict=True))
+    if not all(type(position) is int and 0 <= position < _field(holder, "of", int) < 1 << 32 for position in parts):
+        raise Malformed("it shows a part that its entry cannot have")
+    return _Entry(_field(holder, "header", str).encode(), _proof_in(holder), _field(holder, "of", int), parts)
 
 
 def _field(holder: object, name: str, *kinds: type) -> Any:
@@ -234,21 +262,32 @@ def _proof_in(holder: object) -> list[bytes]:
     return [from_base64(str(each), "a hash", 32) for each in hashes]
 
 
-def _proved(receipt: _Parsed, verdict: SignatureVerdict, name: str) -> Fact:
-    header, (origin, size, root) = json.loads(receipt.header), receipt.checkpoint
-    leaf, seq = chain.leaf_hash(receipt.header), _field(header, "seq", int)
-    if not tree.is_included(leaf, seq - 1, size, receipt.proof, root) or origin_of(header["journal"]) != origin:
+def _proved_parts(entry: _Entry, checkpoint: Checkpoint, name: str) -> list[Part]:
+    header, (origin, size, root) = json.loads(entry.header), checkpoint
+    leaf, seq = chain.leaf_hash(entry.header), _field(header, "seq", int)
+    if not tree.is_included(leaf, seq - 1, size, entry.proof, root) or origin_of(header["journal"]) != origin:
         raise _forged(name, "its entry is not in the sealed journal")
-    for position, part in enumerate(receipt.parts, receipt.position):
+    for position, part in entry.parts.items():
         digest = chain.part_digest(part.salt, part.body, part.blobs)
-        if not tree.is_included(digest, position, receipt.of, part.proof, bytes.fromhex(header["parts"])):
+        if not tree.is_included(digest, position, entry.of, part.proof, bytes.fromhex(header["parts"])):
             raise _forged(name, f"what it shows is not in entry {seq}")
-    write, *rest = [Part(*json.loads(part.body)) for part in receipt.parts]
+    return [Part(*json.loads(part.body)) for part in entry.parts.values()]
+
+
+def _proved(receipt: _Parsed, verdict: SignatureVerdict, name: str) -> Fact:
+    write, *rest = _proved_parts(receipt.entry, receipt.checkpoint, name)
+    header = json.loads(receipt.entry.header)
     is_write = write.name == chain.WRITE and write.content["origin"] is None and write.content["tag"] is not None
     if not is_write or any(part.name != chain.VALUE for part in rest) or write.content["space"] not in _KINDS:
         raise _forged(name, "what it shows is not a key and its value")
     kind, value = _KINDS[write.content["space"]], rest[0].content if rest else None
+    since = value.get("since") if kind == "var" and value else None
     value, value_hash = _of_variable(value) if kind == "var" and value else (value, None)
+    shown = [(e.header, {p.name: p.content for p in _proved_parts(e, receipt.checkpoint, name)}) for e in receipt.chain]
+    starts = chains.Start(write.content["space"], write.content["key"], since or header["seq"])
+    linked = chains.links(shown, chains.marks_of(write.content["space"], write.content["key"], value))
+    if not chains.is_whole(shown, starts):
+        raise _forged(name, "its chain has lost an entry, or has one that is not behind its fact")
     return Fact(
         kind=kind,
         name=_field(write.content, "key", str),
@@ -256,10 +295,10 @@ def _proved(receipt: _Parsed, verdict: SignatureVerdict, name: str) -> Fact:
         value=value,
         value_hash=value_hash,
         has_value=bool(rest),
-        seq=seq,
+        seq=header["seq"],
         at=datetime.fromisoformat(header["at"]),
-        **{field: header[field] for field in ("actor", "run", "branch", "journal")},
-        entries=size,
+        **{each: header[each] for each in ("actor", "run", "branch", "journal")},
+        entries=receipt.checkpoint.size,
         level=verdict.level,
         signer=str(verdict.signers[0]),
         witnesses=verdict.witnesses,
@@ -267,6 +306,8 @@ def _proved(receipt: _Parsed, verdict: SignatureVerdict, name: str) -> Fact:
         nonce=None,
         current_on=None,
         data_hash=None,
+        chain=linked,
+        approved_by=value.get("approved_by") if kind == "effect" and isinstance(value, dict) else None,
     )
 
 

@@ -127,10 +127,13 @@ class Seals:
 
     # Receipts
 
-    def receipt(self, name: str, *, kind: str = "var", at: int | None = None, level: str | None = None) -> Receipt:
+    def receipt(
+        self, name: str, *, kind: str = "var", at: int | None = None, level: str | None = None, full: bool = False
+    ) -> Receipt:
         """Seal, and prove one fact: a "var", "kv", "effect" or "check", as it is now or was after entry `at`.
 
-        If the new seal lacks `level`, a recent one is used that has it and covers the fact.
+        A `full` one also shows the code and the tasks in its chain. If the new seal lacks `level`, a recent one is used
+        that has it and covers the fact.
         """
         level = check_level(level)
         self._session.refresh()
@@ -139,7 +142,7 @@ class Seals:
             seal = sealer.seal()
         for note in itertools.chain([SignedNote.parse(seal.text)], self._recent()):
             if level in sealer.pins.judge(note).levels and note.checkpoint.size >= version.origin:
-                return self._receipt(sealer, replace(seal, text=str(note)), version, level)
+                return self._receipt(sealer, replace(seal, text=str(note)), version, level, full=full)
         raise _level_not_met(level, seal)
 
     def attest(self, name: str, *, nonce: str, kind: str = "var", level: str | None = None) -> Attested:
@@ -198,11 +201,18 @@ class Seals:
         return version
 
     def _receipt(
-        self, sealer: "Sealer", seal: Seal, version: Version, level: str, statement: str | None = None
+        self,
+        sealer: "Sealer",
+        seal: Seal,
+        version: Version,
+        level: str,
+        statement: str | None = None,
+        *,
+        full: bool = False,
     ) -> Receipt:
         """Make a receipt, and check it as its reader will, so that a damaged store cannot hand out one that fails."""
         with self._store.snapshot() as snapshot:
-            text = receipts.make(snapshot, seal.text, version, statement)
+            text = receipts.make(snapshot, seal.text, version, statement, full=full)
         fact = receipts.verify(text, "The receipt", sealer.pins, level, None)
         return Receipt(fact, fact.level, text, seal.new_key)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from coldboot.base import data
 from coldboot.base.errors import BadInput, Conflict
+from coldboot.store import sources
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Record, Space, check_count, check_key
 from coldboot.store.session import Session
@@ -41,6 +42,8 @@ class KeyValues:
             record = cell.transaction.get(KV, key)
         else:
             record = self._session.store.record(KV, key, on=self._session.branch)
+            if record:
+                sources.note_read(self._session.store, KV.name, key, record.origin, record.value)
         return _item(record) if record else None
 
     def list(self, prefix: str = "") -> list[Item]:

@@ -72,10 +72,10 @@ class Session:
         for participant in self.participants:
             participant.after_commit(entries)
 
-    def handed_off(self) -> None:
-        """Call it once a handoff is durable and sealed."""
+    def write_back(self, run: str | None, *, with_outputs: bool = True) -> None:
+        """Call it once a run's handoff is durable and sealed. It raises if what was asked for does not land."""
         for participant in self.participants:
-            participant.after_handoff()
+            participant.write_back(run, with_outputs=with_outputs)
 
     # Cells
 
@@ -161,8 +161,8 @@ class Participant:
     def after_commit(self, entries: Sequence[Committed]) -> None:
         """These entries are durable, whichever session of the store wrote them."""
 
-    def after_handoff(self) -> None:
-        """A handoff is durable and sealed."""
+    def write_back(self, run: str | None, *, with_outputs: bool) -> None:
+        """A handoff is durable and sealed. Pass it on, or raise. It may be called again for the same one."""
 
     def after_erase(self, entries: Collection[int]) -> list[int]:
         """Remove what is kept outside the store for these entries. Returns others that hold some of the same."""

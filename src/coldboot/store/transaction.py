@@ -80,7 +80,7 @@ class Transaction:
         self.seen, self.point = _beginning(store, author.branch)
         self.as_of = self.seen.seq  # the last entry that it sees
         self.appended = self.seen  # its own entry, once it is committed
-        self.sources: set[int] = set()  # the entries whose values it has read
+        self.origins: dict[tuple[str, str], int] = {}  # by space and key, the entry whose value it has read
         self._fenced = fenced
         self._state_only = state_only
         self._reads: set[_Key] = set()
@@ -108,7 +108,7 @@ class Transaction:
             self._reads.add((space, key))
         record = self.peek(space, key)
         if record and record.seq <= self.as_of:
-            self.sources.add(record.origin)
+            self.origins[space.name, key] = record.origin
         return record
 
     def peek(self, space: Space, key: str) -> Record | None:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from coldboot.context.runs import RunLog
     from coldboot.context.skills import Skills
     from coldboot.context.soul import Soul
+    from coldboot.context.why import Why
     from coldboot.context.window import Window
     from coldboot.context.window.edit import Summarise
     from coldboot.files.files import Files
@@ -381,6 +382,12 @@ class Workspace:
         from coldboot.project.checks import check
 
         return check(self._session, name)
+
+    def why(self, name: str, *, kind: str | None = None) -> "Why":
+        """Trace a variable, a key or an effect back to the files, cells, models and approval behind it."""
+        from coldboot.context.why import why
+
+        return why(self._session, name, kind)
 
     def status(self) -> "Status":
         """Changes, checks, tasks, effects in doubt, unfinished runs and the guards' health. It runs no check."""

@@ -86,7 +86,7 @@ def _open(
         branch = branch or location.default_branch(store, where.project, runs.actor)
         store.point(branch)  # raises if there is no such branch
         files = FileRecord(where.project, store)
-        participants = [GitMirror(where.project, store), files, ConversationRecord(where.project, store)]
+        participants = [GitMirror(where.project, store, runs), files, ConversationRecord(where.project, store)]
         session = Session(where.project, store, runs, branch, rights, participants)
         store.after_commit = session.committed
         Continuity(session).start()

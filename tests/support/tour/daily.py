@@ -83,6 +83,32 @@ def conversations():
     run("task show bd-1")
 
 
+def reviews():
+    Path("../judge.sh").write_text("grep -q DROP && exit 2\nexit 0\n")
+    Path("judge.sh").write_text(Path("../judge.sh").read_text())
+    run("guard add --script judge.sh --reason 'A table was lost.' --example 'psql -c DROP'")
+    run("guard trust judge.sh")
+    for action in ("accept", "reject"):
+        Path("../voice.md").write_text(f"Be brief, and {action} little.\n")
+        id = run("propose .coldboot/voice.md --from ../voice.md --reason 'It was asked for.'")["id"]
+        run("review list")
+        run(f"review show {id}")
+        run(f"review {action} {id}")
+    run("check add own 'sh test_own.sh'")
+    for action in ("reject", "accept"):
+        for status in (1, 0):
+            Path("test_own.sh").write_text(f"exit {status}  # {action}\n")
+            run("check own", status=status)
+        run(f"review {action} {run('review')[0]['id']}")
+    chat = Chat("claude", Path.cwd(), "boasting")
+    chat.start(), chat.prompt("Is the linter content?")
+    Chat("claude", Path.cwd(), "boasting", agent="helper").send("start", hook_event_name="SubagentStart")
+    chat.edit("boast.py", "x = 1")
+    for _ in range(2):
+        chat.stop("The linter passes.")
+    chat.end()
+
+
 def cells_and_versions():
     booted = run("boot 'Add up the orders'")["run"]
     run(f"--run {booted} kv put begun true")

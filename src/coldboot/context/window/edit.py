@@ -25,9 +25,9 @@ from coldboot.context.window.contents import (
     Slot,
     stance_in,
 )
-from coldboot.context.window.layout import PULLED, PULLED_HEADING, Layout, collect, fit_budget
+from coldboot.context.window.layout import PULLED, PULLED_HEADING, Layout, collect, cool, fit_budget
 from coldboot.context.window.messages import STYLES, WindowMessage
-from coldboot.memory.notes import question, ranking, recall
+from coldboot.memory.notes import embeddings, question, ranking, recall
 from coldboot.memory.notes.note import checked_text, stored_time
 from coldboot.store import chain
 from coldboot.store.model import ITEMS, check_key
@@ -202,6 +202,7 @@ def render(edit: Edit, query: str | None, style: str, *, charge: bool) -> Render
     if query is not None:
         last = contents.in_order()[-1:]
         edit.pull(query, last[0].content.order if last and last[0].content.kind == "user" else None, is_wanted=True)
+    cool(layout)
     messages, text = _fitted(edit)
     charged = Counter[str]()
     for message in messages:
@@ -246,9 +247,13 @@ def _pull(layout: Layout, budget: int, query: str, before: int | None, *, is_wan
     contents = layout.contents
     if not contents.settings.get("collected") and all(each.form == "whole" for each in contents.slots.values()):
         return []
-    asked, hits = _search(layout, query, recall.breadth_for(min(budget, _MOST_PULLED)))
+    nearness = embeddings.nearness_of_items(contents.session.store, query, contents.name)
+    asked, hits = _search(layout, query, recall.breadth_for(min(budget, _MOST_PULLED)), nearness)
     is_wanted = is_wanted or bool(_ONE_QUESTION.fullmatch(query[:1000]))
-    if not any(_line_for(layout, hit) for hit in hits if is_wanted or hit.covers >= _CALLS_FOR):
+    about = nearness.about if nearness else ()
+    if not any(
+        _line_for(layout, hit) for hit in hits if is_wanted or hit.covers >= _CALLS_FOR or hit.passage.id in about
+    ):
         return []
     left = collect(layout, max(layout.pinned() + int(budget * _LEAST_KEPT), budget - _MOST_PULLED))
     room = budget - layout.total() - layout.cost(WindowMessage("user", PULLED_HEADING))
@@ -263,18 +268,21 @@ def _pull(layout: Layout, budget: int, query: str, before: int | None, *, is_wan
 
 def recall_items(layout: Layout, query: str, budget: int) -> list[recall.Line]:
     """The items that best match a query, whether or not they are in the window. Nothing moves."""
-    asked, hits = _search(layout, query, recall.breadth_for(budget))
+    nearness = embeddings.nearness_of_items(layout.contents.session.store, query, layout.contents.name)
+    asked, hits = _search(layout, query, recall.breadth_for(budget), nearness)
     return recall.Packer(budget, layout.count, asked.weights).fill(hits, lambda hit: layout.line(_id_of(hit)))
 
 
-def _search(layout: Layout, query: str, breadth: int) -> tuple[question.Question, list[ranking.Hit]]:
+def _search(
+    layout: Layout, query: str, breadth: int, nearness: embeddings.Nearness | None
+) -> tuple[question.Question, list[ranking.Hit]]:
     """Rank items as recall ranks notes. The index has every branch's, so it is asked again if few are this one's."""
     contents = layout.contents
     while True:
         with contents.session.store.snapshot() as snapshot:
             index = snapshot.search(ITEMS)
             asked = question.read_question(index, query)
-            hits = ranking.rank(index, asked, contents.name, breadth, None)
+            hits = ranking.rank(index, asked, contents.name, breadth, nearness)
         own = (hit for hit in hits if hit.signals.match and contents.find(_id_of(hit)))
         if len(hits) < breadth or breadth >= _WIDEST or len(list(islice(own, _ENOUGH))) == _ENOUGH:
             return asked, hits

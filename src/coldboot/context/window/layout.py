@@ -5,6 +5,7 @@ A collection frees much at once and then leaves the window alone, to keep the ca
 
 import json
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -177,6 +178,8 @@ def cached_counter(count: Callable[[str], int]) -> Callable[[str], int]:
     return counted
 
 
+_TURNS_WARM = 2  # the model often looks at a result once more, in the step after it has used it
+_LEAST_COLD, _LEAST_GAIN = 200, 400  # tokens: less is not worth making the model fetch it again
 _WORKING_SHARE = 0.5  # of the budget: what a collection leaves
 
 
@@ -219,6 +222,34 @@ def collect(layout: Layout, target: int) -> list[Slot]:
             size -= sum(map(layout.cost_of, contents.pair(slot)))
             left += contents.leave(slot)
     return sorted(left, key=lambda each: each.content.order)
+
+
+def cool(layout: Layout) -> None:
+    """Turn used tool output into pointers, where that saves more than the prompt cache that it breaks.
+
+    A cached token costs about a tenth of a new one. So over ten turns, an item's tokens save what it costs to send as
+    many anew, and that has to be done with all that follows the first pointer.
+    """
+    slots = layout.contents.in_order()
+    turns = [each.content.order for each in slots if each.content.kind in ("assistant", "tool_call")]
+    answered = sorted(each.content.order for each in slots if each.content.kind in ("tool_result", "user"))
+    gain, best, chosen, cold = 0, _LEAST_GAIN, 0, list[Slot]()
+    for slot in reversed(slots):
+        is_output = slot.content.kind == "tool_result" and slot.form == "whole" and not (slot.pinned or slot.used)
+        is_used = is_output and _turns_after(slot.content.order, turns, answered) >= _TURNS_WARM
+        if is_used and (saved := layout.cost_of(slot) - layout.cost_of(replace(slot, form="pointer"))) >= _LEAST_COLD:
+            cold.append(slot)
+            gain += saved
+            best, chosen = (gain, len(cold)) if gain > best else (best, chosen)
+        else:
+            gain -= layout.cost_of(slot)
+    for slot in cold[:chosen]:
+        slot.form = "pointer"
+
+
+def _turns_after(order: int, turns: list[int], answered: list[int]) -> int:
+    """How often the model has replied since. What it said and called with no answer between is one reply."""
+    return len({bisect(answered, each) for each in turns if each > order})
 
 
 def _trim_pulled(layout: Layout, budget: int) -> None:

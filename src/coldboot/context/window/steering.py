@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from typing import Any
 
 from coldboot.base.errors import BadInput, Conflict, NotFound
@@ -38,6 +38,7 @@ class Stretch:
     text: str = ""
     settings: list[Marker] = field(default_factory=list)
     closes: Marker | None = None
+    beside: str | None = None  # the open branch of which the one that it opens is a sibling
 
 
 def stretches(text: str) -> Iterator[Stretch]:
@@ -63,6 +64,21 @@ def stretches(text: str) -> Iterator[Stretch]:
     if start < len(text):
         stretch.text = text[start:]
         yield stretch
+
+
+def with_siblings(parts: list[Stretch]) -> list[Stretch]:
+    """A branch that is opened straight after another in one text is its sibling.
+
+    It is inside that one only if the text goes on to end that one, or to merge both, the inner first.
+    """
+    for place, (before, stretch) in enumerate(pairwise(parts), 1):
+        if before.opens and stretch.opens and not before.closes:
+            outer, inner = short_name(before.opens.name), short_name(stretch.opens.name)
+            closed = [short_name(each.closes.name) for each in parts[place:] if each.closes]
+            ended = [short_name(e.closes.name) for e in parts[place:] if e.closes and e.closes.kind == "branch_end"]
+            if not (outer in ended or (inner in closed and outer in closed[closed.index(inner) :])):
+                stretch.beside = outer
+    return parts
 
 
 def steer(edit: Edit, markers: Iterable[Marker], skill: str | None) -> None:
@@ -115,6 +131,7 @@ class SideBranches:
         stored: dict[str, Any] = record.value if record else {"open": [], "unmerged": {}}
         self._unmerged: dict[str, str] = {id: name for id, name in stored["unmerged"].items() if self._exists(name)}
         self._open: list[str] = [id for id in stored["open"] if id in self._unmerged]
+        self._eldest: dict[str, str] = stored.get("eldest", {})  # for each sibling, the first of its kind
 
     def _exists(self, branch: str) -> bool:
         return branch == MAIN or self._home.store.record(BRANCHES, branch) is not None
@@ -123,18 +140,32 @@ class SideBranches:
     def session(self) -> Session:
         return self._home.on(self._unmerged[self._open[-1]]) if self._open else self._home
 
-    def move(self, marker: Marker) -> str | None:
+    def line(self) -> str:
+        ended = [id for id in self._unmerged if id not in self._open]
+        said = [f"Open branches: {', '.join(self._open)}, so it is on {self.session.branch}."] if self._open else []
+        return " ".join([*said, *([f"Not merged: {', '.join(ended)}."] if ended else [])])
+
+    def move(self, marker: Marker, beside: str | None = None) -> str | None:
         """Act on a `branch`, `branch_end` or `merge`. If that cannot be done, returns what to tell the agent."""
         id = short_name(marker.name)
         if marker.kind == "branch":
+            if beside and self._open[-1:] == [beside]:
+                self._eldest[id] = self._eldest.setdefault(beside, self._open.pop())
             problem = self._enter(id)
         elif id not in self._unmerged:
             return f"There is no branch {id} to {'merge' if marker.kind == 'merge' else 'end'}."
         else:
-            self._open = self._open[: self._open.index(id)] if id in self._open else self._open
+            # To merge a sibling is to choose it, so the window leaves whichever of them it is on.
+            kin = [
+                e
+                for e in self._open
+                if e == id or (marker.kind == "merge" and self._eldest.get(e, e) == self._eldest.get(id))
+            ]
+            self._open = self._open[: self._open.index(kin[0])] if kin else self._open
             problem = self._merge(id) if marker.kind == "merge" else None
         with self._home.begin() as transaction:
-            value = {"open": self._open, "unmerged": self._unmerged}
+            value: dict[str, Any] = {"open": self._open, "unmerged": self._unmerged}
+            value["eldest"] = {id: first for id, first in self._eldest.items() if id in self._unmerged}
             transaction.put(SETTINGS, self._key, value, tag=branches.EITHER, mode=Mode.BLIND)
             summary = f"window {self._window} is on {self.session.branch}"
             transaction.commit(BRANCH, summary, WindowFacts(window=self._window))

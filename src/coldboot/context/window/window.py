@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from coldboot.base import secrets
 from coldboot.base.errors import BadInput, Refused
@@ -170,8 +170,8 @@ class Window:
         with self._change(CONFIGURE, "choff"):  # before any fork, so that every branch has the settings
             pass
         sides = steering.SideBranches(self._home, self.name)
-        for stretch in list(steering.stretches(text)):
-            problems, skill = [stretch.opens and sides.move(stretch.opens)], None
+        for stretch in steering.with_siblings(list(steering.stretches(text))):
+            problems, skill = [stretch.opens and sides.move(stretch.opens, stretch.beside)], None
             try:
                 skill = steering.load_module(self._skills(sides.session), stretch.settings)
             except (BadInput, Refused) as error:
@@ -327,6 +327,23 @@ class Window:
 
 def _id(id: str) -> str:
     return check_key("item id", id, 40)
+
+
+class Outline(NamedTuple):
+    text: str
+    entries: list[int]  # that it quotes
+
+
+def outline(session: Session, name: str) -> Outline | None:
+    """A window's budget, CHOFF state and branches in a line. None if the session's branch has no such window."""
+    sides = steering.SideBranches(session, name)
+    records = session.store.records(SETTINGS, f"{name}/", on=sides.session.branch)
+    settings = {each.key.partition("/")[2]: each.value for each in records if not each.erased}
+    if "budget" not in settings:
+        return None
+    said = [f"{settings['budget']:,} tokens{', with CHOFF' if settings.get('choff') else ''}."]
+    said += [stance_in(settings).line().strip("[]"), sides.line()]
+    return Outline(" ".join(filter(None, said)), [each.origin for each in records])
 
 
 def window_names(session: Session) -> list[str]:

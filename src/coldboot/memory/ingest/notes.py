@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from coldboot.base import secrets
 from coldboot.base.errors import BadInput
 from coldboot.base.text import counted, one_line
-from coldboot.memory.ingest import json_file, prose
+from coldboot.memory.ingest import json_file, logs, prose
 from coldboot.memory.ingest.cells import DATE_ORDERS, century_doubt, has_short_year, read_date
 from coldboot.memory.ingest.csv_file import CsvFile
 from coldboot.memory.ingest.files import INGEST, NOTE_FIELDS, PROSE, File, Ingested, IngestOptions, is_gone, name_of
@@ -27,7 +27,15 @@ from coldboot.memory.notes.note import (
     note_id,
     stored_time,
 )
-from coldboot.memory.notes.writer import ELSEWHERE, FILES, PASSAGES, fingerprint, without_forgotten, write
+from coldboot.memory.notes.writer import (
+    ELSEWHERE,
+    FILES,
+    PASSAGES,
+    SHORTEST_PASSAGE,
+    fingerprint,
+    without_forgotten,
+    write,
+)
 from coldboot.memory.records.temporary import Tally, temporary_database
 from coldboot.memory.records.values import sql_value
 from coldboot.store.kinds import Facts, Kind
@@ -56,6 +64,7 @@ class _Seeded(NamedTuple):
     seed: str  # what stays the same about it from one ingest to the next
     draft: Draft
     line: int
+    item: prose.ProsePassage | None = None  # of a log, as it is written
 
 
 def ingest_notes(session: Session, files: list[File], folder: Path | None, progress: Progress) -> Ingested:
@@ -136,6 +145,9 @@ class _Forgotten:
         text = seeded.draft.text
         if not self._fingerprints and not former_id:
             return text
+        if seeded.item and self._was_in_a_forgotten_passage(file, seeded.item) and not self._store.record(NOTES, id):
+            self.ids.add(id)
+            return ""
         stored = secrets.redact(text).text
         former = self._store.record(NOTES, former_id) if former_id else None
         rest = "" if former and is_removed(former) else without_forgotten(stored, self._fingerprints)
@@ -151,6 +163,13 @@ class _Forgotten:
             if not current:
                 self.unused_ids.append(id)
         return rest
+
+    def _was_in_a_forgotten_passage(self, file: File, item: prose.ProsePassage) -> bool:
+        """Release 0.1.0 kept a log's items together. One that is too short for a fingerprint goes by its section."""
+        if not without_forgotten(f"\n{item.body}", self._fingerprints):
+            return True
+        section = self._store.record(NOTES, note_id(f"{file.name}\nsection {' > '.join(item.log or ())}"))
+        return len(item.body) < SHORTEST_PASSAGE and section is not None and is_removed(section)
 
 
 def _list_files(session: Session, batch: Batch, new: list[str], gone: list[str], tombstones: list[str]) -> None:
@@ -216,11 +235,22 @@ def _seeded(file: File) -> Iterator[_Seeded]:
 
 
 def _from_prose(file: File) -> Iterator[_Seeded]:
-    for passage in prose.passages(file):
+    for passage in prose.passages(file, splits_logs=True):
+        if passage.log is not None:
+            yield _from_log(file, passage)
+            continue
         path = " > ".join(passage.headings)
         text = f"{path}\n{passage.body}".strip("\n")
         seed = f"section {path}" if passage.opens_section else f"passage {text}"
         yield _Seeded(seed, Draft(text, topic=file.options.topic or Draft.topic, thread=file.name), passage.line)
+
+
+def _from_log(file: File, passage: prose.ProsePassage) -> _Seeded:
+    item, days = logs.item_of(passage.body), {each: logs.day_in(each) for each in passage.headings}
+    at = item.at or next(filter(None, reversed(days.values())), None)
+    path = " > ".join(each for each, day in days.items() if not day and not logs.is_log([], [each]))
+    draft = Draft(f"{path}\n{item.text}".strip(), topic=file.options.topic or Draft.topic, at=at, thread=file.name)
+    return _Seeded(f"item {at} {draft.text}", draft, passage.line, passage)
 
 
 def _from_rows(file: File) -> Iterator[_Seeded]:

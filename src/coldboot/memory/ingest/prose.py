@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from coldboot.base import markdown, secrets
 from coldboot.base.errors import SecretWarning
+from coldboot.memory.ingest import logs
 from coldboot.memory.ingest.files import LONGEST, File
 
 PASSAGE_CHARACTERS = 1200  # about 300 tokens, so that one fits the usual budget of a recall
 _WHOLE_BLOCK_CHARACTERS = 4 * PASSAGE_CHARACTERS  # a fence or a table up to this size is never cut
 _WINDOW_CHARACTERS = 64 << 10
 _LONGEST_HEADING = 300  # a longer one is a paragraph that happens to have a rule below it
+_ITEMS_LOOKED_AT = 20
 _FRONT_MATTER_LINES = 5000
 _FRONT_MATTER = {"---": r"---|\.\.\.", r"\+\+\+": r"\+\+\+"}  # how it opens and closes, in YAML and TOML
 _FIELD = re.compile(r"""\s*(?:[\w$@.-]+(?: [\w-]+){0,2}|"[^"]*"|'[^']*')\s*(?::(\s|$)|=)|\s*[{[]""")
@@ -28,6 +30,7 @@ class ProsePassage:
     headings: tuple[str, ...]
     body: str
     opens_section: bool
+    log: tuple[str, ...] | None = None  # for an item of a log: all the headings above it
 
 
 class _Block(NamedTuple):
@@ -35,21 +38,25 @@ class _Block(NamedTuple):
     text: str  # with the empty lines after it
     level: int = 0  # above 0 for a heading, whose text is its title
     is_prose: bool = True
+    is_item: bool = False  # of a list
 
 
 _END = _Block(0, "", level=1)
 
 
-def passages(file: File) -> Iterator[ProsePassage]:
+def passages(file: File, *, splits_logs: bool = False) -> Iterator[ProsePassage]:
     lines = (unicodedata.normalize("NFC", line).rstrip() + "\n" for line in file.lines(share=1))
     if file.format == "markdown":
-        return _by_section(_with_whole_keys(_markdown_blocks(file, lines)))
+        return _by_section(_with_whole_keys(_markdown_blocks(file, lines)), file if splits_logs else None)
     paragraphs = _with_whole_keys(_paragraphs(lines))
     return (ProsePassage(piece.line, (), piece.text.strip(), False) for block in paragraphs for piece in _pieces(block))
 
 
-def _by_section(blocks: Iterator[_Block]) -> Iterator[ProsePassage]:
-    """Passages under their headings. A heading with nothing under it is one too: some rules are no more."""
+def _by_section(blocks: Iterator[_Block], file: File | None) -> Iterator[ProsePassage]:
+    """Passages under their headings. A heading with nothing under it is one too: some rules are no more.
+
+    With a `file`, each item of a log in it is a passage.
+    """
     path: list[_Block] = []
     is_bare = False  # whether the last heading has had no passage yet
     for is_heading, run in groupby(chain(blocks, [_END]), lambda block: block.level > 0):
@@ -59,14 +66,37 @@ def _by_section(blocks: Iterator[_Block]) -> Iterator[ProsePassage]:
                     yield ProsePassage(path[-1].line, _titles(path), "", opens_section=True)
                 path, is_bare = [*(each for each in path if each.level < heading.level), heading], True
         else:
-            for number, piece in enumerate(_packed(run)):
-                line = path[-1].line if path and number == 0 else piece.line
-                yield ProsePassage(line, _titles(path), piece.text.strip("\n").rstrip(), opens_section=number == 0)
-                is_bare = False
+            opens = True
+            for is_log, some in groupby(_with_logs(run, path, file), lambda block: block.is_item):
+                for piece in chain.from_iterable(map(_pieces, some)) if is_log else _packed(some):
+                    line, body = path[-1].line if path and opens and not is_log else piece.line, piece.text.strip("\n")
+                    yield ProsePassage(
+                        line,
+                        _titles(path, is_log),
+                        body.rstrip(),
+                        opens and not is_log,
+                        _titles(path) if is_log else None,
+                    )
+                    opens = is_bare = False
 
 
-def _titles(path: list[_Block]) -> tuple[str, ...]:
-    return tuple(heading.text for heading in path if heading.text)
+def _with_logs(blocks: Iterator[_Block], path: list[_Block], file: File | None) -> Iterator[_Block]:
+    """One section's blocks, of which only the items of a log are still marked as items.
+
+    A list right under the title of a file that is ingested into a topic is one, whatever it is called.
+    """
+    for is_list, run in groupby(blocks, lambda block: block.is_item):
+        first, is_log = list(islice(run, _ITEMS_LOOKED_AT)), False
+        if is_list and file:
+            is_the_topic = bool(file.options.topic) and len(path) <= 1 and len(first) > 2
+            is_log = is_the_topic or logs.is_log([each.text for each in first], [file.path.stem, *_titles(path)])
+        yield from (block._replace(is_item=is_log) for block in chain(first, run))
+
+
+def _titles(path: list[_Block], is_log: bool = False) -> tuple[str, ...]:
+    """A log's title says nothing about any one item."""
+    has_title = is_log and path and path[0].level == 1 and not logs.day_in(path[0].text)
+    return tuple(heading.text for heading in path[bool(has_title) :] if heading.text)
 
 
 def _packed(blocks: Iterable[_Block]) -> Iterator[_Block]:
@@ -168,7 +198,7 @@ def _blocks_in(file: File, window: list[str], first: int) -> list[_Block]:
                     starts[end] = _Block(first + end, "")  # link definitions have no token of their own
             else:
                 is_prose = token.type not in ("fence", "code_block", "table_open", "verbatim")
-                starts[start] = _Block(first + start, "", is_prose=is_prose)
+                starts[start] = _Block(first + start, "", is_prose=is_prose, is_item=token.type == "list_item_open")
                 if token.type == "hr":
                     window[start] = "\n"
     spans = pairwise([*sorted(starts), len(window)])

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -23,8 +24,10 @@ from coldboot.memory.records.temporary import RowPlace, UnmatchedRows, temporary
 from coldboot.memory.records.values import Row, Value, folded, is_reserved, row_from
 from coldboot.store.model import ROWS
 from coldboot.store.session import Session
+from coldboot.store.sources import Sources, digest_of
 from coldboot.store.transaction import Transaction
 
+_MOST_HASHED = 200
 _ROWS_LOOKED_AT = 20
 _PASSAGE_COLUMNS = ("file", "line", "heading", "text")
 _SAMPLED_BATCHES, _SAMPLED_ROWS = 3, 1000
@@ -46,9 +49,18 @@ def ingest_records(session: Session, files: list[File]) -> Ingested:
         seq = None
         if moved or any(each.is_changed for each in synced):
             summary = f"added {counted(added, 'row')}" + (f", removed {removed:,}" if removed else "")
+            _sources_of(files).attach_to(transaction)
             seq = transaction.commit(INGEST, f"ingested {one_line(', '.join(names))}: {summary}")
     unchanged = sum(each.unchanged for each in synced)
     return Ingested("records", names, list(by_table), added, 0, removed, unchanged, [], seq)
+
+
+def _sources_of(files: list[File]) -> Sources:
+    found = Sources(more_files=max(len(files) - _MOST_HASHED, 0))
+    for file in files[:_MOST_HASHED]:
+        with suppress(OSError):  # such as a pipe
+            found.files[file.name] = digest_of(file.path)
+    return found
 
 
 def _table_of(file: File) -> str:

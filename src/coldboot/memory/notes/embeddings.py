@@ -21,7 +21,7 @@ from typing import Any
 from coldboot.base import libraries, locks, system
 from coldboot.base.errors import Error, Refused, StoreError
 from coldboot.memory.notes.note import value_at
-from coldboot.store.model import NOTES
+from coldboot.store.model import ITEMS, NOTES, Space
 from coldboot.store.store import Store
 from coldboot.store.verify import Progress
 
@@ -36,7 +36,7 @@ _LONGEST = 256  # tokens: the model was trained on no more
 _BATCH = 16
 _MOST_AT_A_RECALL = 2000  # notes that a recall will embed before it answers
 _STEP = 500
-_RELATED, CLOSE = 0.15, 0.35  # cosines
+_RELATED, CLOSE, _ABOUT = 0.15, 0.35, 0.5  # cosines
 _FEW = 50  # below about this many notes, their mean and spread say little
 
 
@@ -48,6 +48,7 @@ class Nearness:
         self._scores = scores
         self._related = cosines >= _RELATED
         self.is_close = bool((cosines >= CLOSE).any())
+        self.about = set(ids[cosines >= _ABOUT].tolist())  # those that it is plainly about
 
     def nearest(self, limit: int) -> list[int]:
         ids, scores = self._ids[self._related], self._scores[self._related]
@@ -75,15 +76,50 @@ def nearness(store: Store, query: str, topic: str | None) -> Nearness | None:
         return None
     import numpy
 
-    # What all the notes have in common says nothing about which is wanted, so distances are taken from their centre.
-    centre, on_centre = total / (len(ids) + _FEW), with_total / (len(ids) + _FEW)
-    scores = (cosines - on_centre - centre @ (asked - centre)) / numpy.sqrt(1 - 2 * on_centre + centre @ centre)
-    scores = (scores - scores.mean()) / max(scores.std(), 0.05)
+    scores = _scores(asked, cosines, with_total, total)
     if topic is not None:
         with store.snapshot() as snapshot:
             kept = numpy.isin(ids, snapshot.search(NOTES).ids(topic))
         ids, scores, cosines = ids[kept], scores[kept], cosines[kept]
     return Nearness(ids, scores, cosines)
+
+
+def _scores(asked: Any, cosines: Any, with_total: Any, total: Any) -> Any:
+    """What all the notes have in common says nothing about which is wanted, so distances are from their centre."""
+    centre, on_centre = total / (len(cosines) + _FEW), with_total / (len(cosines) + _FEW)
+    scores = (cosines - on_centre - centre @ (asked - centre)) / (1 - 2 * on_centre + centre @ centre) ** 0.5
+    return (scores - scores.mean()) / max(scores.std(), 0.05)
+
+
+_of_items = weakref.WeakKeyDictionary[Store, dict[str, dict[int, bytes]]]()  # for the window that was searched last
+
+
+def nearness_of_items(store: Store, query: str, window: str) -> Nearness | None:
+    """The same for one window's items. They get their vectors when it is first searched, the newest first."""
+    if (model := installed_model()) is None or not query.strip():
+        return None
+    import numpy
+
+    known = _of_items.get(store, {}).get(window, {})
+    with store.snapshot() as snapshot:
+        index = snapshot.search(ITEMS)
+        ids = sorted(index.ids(window))
+        if missing := set(ids) - known.keys():
+            known |= {id: vector for id, vector in index.vectors(MODEL_NAME, min(missing) - 1) if id in missing}
+    try:
+        made = _vectors_for(store, model, sorted(missing - known.keys())[-_STEP:], ITEMS)
+        asked = embed(model, [query])[0]
+    except Error as error:
+        warnings.warn(f"{error} {error.hint}", stacklevel=3)
+        return None
+    with suppress(StoreError), locks.briefly():
+        _save(store, made, ITEMS)
+    _of_items[store] = {window: (known := known | made)}
+    if not (ids := [id for id in ids if id in known]):
+        return None
+    rows = numpy.frombuffer(b"".join(known[id] for id in ids), "<f2").reshape(len(ids), -1).astype("f4")
+    cosines, total = rows @ asked, rows.sum(axis=0)
+    return Nearness(numpy.array(ids), _scores(asked, cosines, rows @ total, total), cosines)
 
 
 def _products(store: Store, model: Path, asked: Any) -> tuple[Any, ...]:
@@ -154,16 +190,21 @@ def _missing(store: Store, after: int, limit: int) -> list[int]:
         return snapshot.search(NOTES).without_vector(MODEL_NAME, after, limit)
 
 
-def _vectors_for(store: Store, model: Path, ids: list[int]) -> dict[int, bytes]:
+def _vectors_for(store: Store, model: Path, ids: list[int], space: Space = NOTES) -> dict[int, bytes]:
     with store.snapshot() as snapshot:
-        values = {passage.id: value_at(snapshot, passage) for passage in snapshot.search(NOTES).get(ids)}
-    rows = embed(model, [f"{value['author']}: {value['text']}" for value in values.values()]) if values else ()
+        values = {passage.id: value_at(snapshot, passage) for passage in snapshot.search(space).get(ids)}
+    rows = (
+        embed(model, [f"{value['author'] or value['kind']}: {value['text']}" for value in values.values()])
+        if values
+        else ()
+    )
     return {each: row.astype("<f2").tobytes() for each, row in zip(values, rows, strict=True)}
 
 
-def _save(store: Store, vectors: dict[int, bytes]) -> None:
-    store.check_writable()
-    store.write(lambda batch: batch.search(NOTES).put_vectors(MODEL_NAME, list(vectors.items())))
+def _save(store: Store, vectors: dict[int, bytes], space: Space = NOTES) -> None:
+    if vectors:
+        store.check_writable()
+        store.write(lambda batch: batch.search(space).put_vectors(MODEL_NAME, list(vectors.items())))
 
 
 @dataclass(frozen=True)

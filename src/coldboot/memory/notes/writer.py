@@ -348,7 +348,7 @@ def _proposals_behind(store: Store, key: str) -> set[str]:
 # Fingerprints, by which an ingest knows a forgotten passage wherever it turns up
 
 PASSAGES = Space("forgotten.passage", history=True, kept=True)  # by fingerprint
-_SHORTEST = 20  # a shorter paragraph, such as "To be done.", tells nothing without its heading
+SHORTEST_PASSAGE = 20  # a shorter paragraph, such as "To be done.", tells nothing without its heading
 _PARAGRAPH_START = re.compile(r"(?<=\n\n)(?=[^\n])|(?<=\n)(?=[-*+] |[0-9]+\. )")
 _MARKER = re.compile(r"\A(?:[-*+]|[0-9]+\.) (?:\[[ xX]\] )?|^> ?", re.MULTILINE)  # of a list's item or a quotation
 
@@ -374,13 +374,13 @@ def _fingerprints(text: str) -> set[str]:
     """Those of a text and of its paragraphs, with and without its first line, which may be a heading."""
     body = text.partition("\n")[2]
     parts = [body, *_PARAGRAPH_START.split(body), _PARAGRAPH_START.split(text)[0]]
-    return {fingerprint(text)}.union(*(_of_paragraph(each) for each in parts if len(each.strip()) >= _SHORTEST))
+    return {fingerprint(text)}.union(*(_of_paragraph(each) for each in parts if len(each.strip()) >= SHORTEST_PASSAGE))
 
 
 def _of_paragraph(text: str) -> set[str]:
     """A paragraph is the same one when it becomes an item of a list or a quotation, or ceases to be one."""
     bare = _MARKER.sub("", text)
-    return {fingerprint(each) for each in {text, bare if len(bare.strip()) >= _SHORTEST else text}}
+    return {fingerprint(each) for each in {text, bare if len(bare.strip()) >= SHORTEST_PASSAGE else text}}
 
 
 def _ingested_fingerprints(store: Store, key: str) -> list[str]:

@@ -45,6 +45,9 @@ class CellOrigin(Facts):
     job: str | None = None  # with `attempt` and `step`: an agent wrote the code
     attempt: int | None = None
     step: int | None = None
+    model: str | None = None  # that wrote the code, with the entry of its task and that of its reply
+    task: int | None = None
+    reply: int | None = None
     replays: int | None = None  # the cell that it repeats. Erasing that one erases this too
 
 
@@ -69,6 +72,7 @@ CELL = Kind(
     tone="busy",
     common=True,
     titles={
+        "sources": "What it was made from",
         "stdout": "Output",
         "stderr": "Standard error",
         "result": "Value",
@@ -147,7 +151,7 @@ def commit_cell(
         error=error["type"][:_LONGEST_ERROR_NAME] if error else None,
         changed=changed,
         inputs=inputs,
-        read=sorted(cell.transaction.sources | {*inputs.values(), *(each["entry"] for each in cell.effects)}),
+        read=sorted({*cell.transaction.origins.values(), *inputs.values(), *(each["entry"] for each in cell.effects)}),
         effects=cell.effects,
         blocked=cell.blocked if error and cell.blocked else ABSENT,
         figures=len(figures) or ABSENT,

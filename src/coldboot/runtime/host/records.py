@@ -32,6 +32,7 @@ from coldboot.runtime.protocol import (
     class_name_in,
     is_class_key,
     is_setting,
+    is_variable_name,
     setting_key,
 )
 from coldboot.store.branches import EITHER
@@ -94,6 +95,7 @@ class TransactionHost:
         self.fault: StoreError | None = None  # such as a full disk, which is no fault of the cell
         self.recipes_running = 0
         self.on_claim: Callable[[str, bool, str], str] | None = None
+        self.on_read: Callable[[str], None] | None = None
         self.has_written_settings = False
         self._loads_anything = in_sandbox or trust
         self._prefix = _OF_SANDBOXES if in_sandbox else ""
@@ -143,6 +145,10 @@ class TransactionHost:
             return self.on_claim(path, is_whole, keeper)
         return ""
 
+    def reading(self, path: str) -> None:
+        if self.on_read:
+            self.on_read(path)
+
     def distrusts(self, record: Record) -> bool:
         """Whether the kernel must not unpickle or run what a record holds."""
         return is_sandboxed(record) and not self._loads_anything
@@ -184,6 +190,13 @@ class TransactionHost:
             elif record := self.transaction.peek(AMBIENT, key):
                 stored[name] = {"unit": record.value["unit"]} if is_in_heap(record.value) else record.value
         return stored
+
+    def seen(self, name: str) -> Record | None:
+        return self._seen.get(name)
+
+    @property
+    def names_seen(self) -> list[str]:
+        return list(filter(is_variable_name, self._seen))
 
     def writers_of(self, names: list[str]) -> dict[str, int]:
         """For each of these variables that the kernel read, the entry that wrote what it read."""
@@ -314,7 +327,7 @@ def commit_recipe(host: TransactionHost, recipe: Recipe, build: Build, inputs: l
     facts = DeriveFacts(
         changed=[recipe.name],
         inputs=host.writers_of(inputs),
-        read=sorted(transaction.sources),
+        read=sorted(set(transaction.origins.values())),
         sandboxed=host.in_sandbox or ABSENT,
     )
     seq = transaction.commit(DERIVE, f"derived {recipe.name}: {one_line(code, 60)}", facts)
@@ -342,6 +355,17 @@ def record_rebuilds(session: Session, builds: dict[str, Build]) -> None:
             facts = RebuildFacts(rebuilt=rebuilt, read=sorted(read))
             seq = transaction.commit(REBUILD, f"rebuilt {one_line(', '.join(rebuilt))}", facts)
             output.warn_of_redactions(seq, redacted)
+
+
+def files_of_recipe(transaction: Transaction, record: Record) -> list[str]:
+    """Those that a derived variable's latest build read."""
+    return list(_builds_of(transaction, record)[0]["files"])
+
+
+def recipe_files_now(project: str, transaction: Transaction, record: Record) -> dict[str, bool]:
+    """The same, each with whether it is still as it was then."""
+    files = _builds_of(transaction, record)[0]["files"]
+    return {path: file_state(project, path, was)["content"] == was["content"] for path, was in files.items()}
 
 
 def freshness(project: str | None, transaction: Transaction, record: Record) -> tuple[dict[str, Any], list[str]]:

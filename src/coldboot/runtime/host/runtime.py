@@ -18,7 +18,7 @@ from coldboot.base.errors import BadInput, Error, LoadError, Refused, Untrusted,
 from coldboot.base.text import one_line
 from coldboot.runtime import databases, output, stopping
 from coldboot.runtime.engines import CellLimits, CellRequest, Engine, Serve
-from coldboot.runtime.host import records
+from coldboot.runtime.host import cell_sources, records
 from coldboot.runtime.host.cell_entries import (
     LONGEST_MESSAGE,
     CallRecorder,
@@ -45,9 +45,11 @@ from coldboot.runtime.protocol import (
 )
 from coldboot.runtime.stopping import Stopper
 from coldboot.runtime.values.descriptions import describe, docstring_start
+from coldboot.store import sources
 from coldboot.store.cells import OpenCell, inside, running
 from coldboot.store.model import Record
 from coldboot.store.session import Participant, Session, joined
+from coldboot.store.sources import Sources
 from coldboot.store.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -162,7 +164,12 @@ class Runtime:
             self._rolling_back_provided_connections(cell),
         ):
             host = self._host(TransactionHost, transaction)
+            made = Sources(by_agent=bool(origin.model or self._session.agent()))
+            made.model, made.task, made.reply = origin.model, origin.task, origin.reply
+            host.on_read = (read := cell_sources.FilesRead(cell)).add
             outcome, parts = self._execute(code, _Execution(cell, host, stopper, timeout, loop))
+            names = host.names_seen if outcome["error"] else outcome["inputs"]
+            parts[sources.PART] = cell_sources.gather(cell, host, read, names, made).part()
             result = commit_cell(cell, host, outcome, {"code": code, **parts}, origin)
             self._last_stands = result.ok
             if result.seq == self._settings[0] + 1 and not host.has_written_settings:

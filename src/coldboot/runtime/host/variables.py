@@ -21,6 +21,7 @@ from coldboot.runtime.protocol import RESERVED, IsDerived, is_variable_name
 from coldboot.runtime.settings.process import ProcessState
 from coldboot.runtime.values.heap import Heap, roll_back, save
 from coldboot.runtime.values.placeholder import refuse_if_placeholder
+from coldboot.store import sources
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Record, known_to
 from coldboot.store.session import Session
@@ -145,7 +146,11 @@ class Variables(MutableMapping[str, Any]):
             if self._build and is_derived(record):  # without the lock, which a cell that is running may need
                 host = self._build(transaction, record)
             with self._lock:
-                return self._copy(transaction, name, host)
+                return self._noted(record, self._copy(transaction, name, host))
+
+    def _noted(self, record: Record, value: object) -> object:
+        sources.note_read(self._session.store, VARIABLES.name, record.key, written_by(record), value)
+        return value
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not is_variable_name(name) or name in RESERVED or name in self._provided():
@@ -171,8 +176,7 @@ class Variables(MutableMapping[str, Any]):
         """A copy of a variable as it was after an entry, on that entry's branch."""
         with self._lock, self._session.view() as present, Transaction(present.store, present.author) as past:
             past.point = past.store.point_after(seq)
-            self._record(past, name)
-            return self._copy(past, name)
+            return self._noted(self._record(past, name), self._copy(past, name))
 
     def clear(self) -> None:
         for name in self:

@@ -19,7 +19,7 @@ from coldboot.base.errors import Error
 from coldboot.base.secrets.marks import keeping_values
 from coldboot.runtime import source
 from coldboot.runtime.kernel.namespace import Namespace
-from coldboot.runtime.kernel.writes import Claim, WriteWatcher
+from coldboot.runtime.kernel.writes import WriteWatcher
 from coldboot.runtime.output import whole_words
 from coldboot.runtime.protocol import COMPLETES_CELL, BuildRequest, CellOutcome, Failure, Host
 from coldboot.runtime.settings import figures
@@ -49,7 +49,7 @@ class Kernel:
         self._awaiter: Awaiter | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._compiled: Compiled | None = None
-        self._claim: Claim | None = None
+        self._watching: _ShieldedHost | None = None
         self.namespace.extra_builtins["get_ipython"] = self._shell
         _kernels.add(self)
 
@@ -67,7 +67,7 @@ class Kernel:
         """Run a cell or a build. If it fails in any way, the loaded values are as they were before.
 
         `last_stands` is false if the host did not commit the cell before it, as after a conflict. With `claims_files`,
-        the host is told of each file before the cell writes to it.
+        the host is told of each file before the cell reads it or writes to it.
         """
         namespace, pid = self.namespace, os.getpid()
         if not last_stands:
@@ -76,7 +76,7 @@ class Kernel:
         process = ProcessState(self._project, stored_settings)
         settings = CellSettings(namespace, stored_settings)
         shielded = _ShieldedHost(host, stopper)
-        self._claim = shielded.claim if claims_files else None
+        self._watching = shielded if claims_files else None
         namespace.begin(shielded, process.watch_random_streams, settings)
         with stopper.listening():
             try:
@@ -95,7 +95,7 @@ class Kernel:
                     gc.collect()  # a class is a cycle, and stays among its base's subclasses until it is collected
             outcome["builds"] = namespace.builder.end()
             namespace.end()
-            self._claim = None
+            self._watching = None
             settings.leave()
             outcome["sources"] = settings.sources
             outcome["ambient"] = outcome.get("ambient", {}) | process.leave()
@@ -115,7 +115,7 @@ class Kernel:
         mentions = source.mentions(cell.tree)
         namespace.settings.enter(mentions)
         with keeping_values(code):
-            last = self._evaluate_watched(cell, code) if self._claim else self._evaluate_to_an_end(cell)
+            last = self._evaluate_watched(cell, code) if self._watching else self._evaluate_to_an_end(cell)
         value = _shown(last)
         if os.getpid() != pid:  # a child that the cell forked must not commit as well
             sys.stdout.flush()
@@ -140,10 +140,11 @@ class Kernel:
         return CellOutcome(error=None, inputs=sorted(self.namespace.inputs))
 
     def _evaluate_watched(self, cell: Compiled, code: str) -> object:
-        assert self._claim
+        assert self._watching
         namespace, file = self.namespace, cell.body.co_filename
         provided, in_sandbox = namespace.provided.values(), namespace.heap.stores_data
-        with WriteWatcher(self._claim, provided, namespace.globals, file, in_sandbox=in_sandbox) as watcher:
+        with WriteWatcher(self._watching.claim, provided, namespace.globals, file, in_sandbox=in_sandbox) as watcher:
+            watcher.on_read = self._watching.reading
             watcher.foresee(code)
             return self._evaluate_to_an_end(cell)
 

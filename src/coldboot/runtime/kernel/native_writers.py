@@ -1,4 +1,4 @@
-"""Having pandas, polars and pyarrow report their writes. They open files in native code, with no audit event."""
+"""Having pandas, polars and pyarrow report the files that they open in native code, with no audit event."""
 
 import functools
 import os
@@ -9,6 +9,8 @@ from types import ModuleType
 from typing import Any
 
 EVENT = "coldboot.write"  # its one argument is a file or a folder
+READ = "coldboot.read"  # likewise, or a pattern
+_SOURCES = ("source", "path", "input_file", "path_or_paths")
 _KEYWORDS = ("path", "path_or_buf", "file", "target", "where", "base_dir", "dest", "output_file", "sink")
 # In each of these, the path is the second argument, after the table or `self`.
 _WRITERS = {
@@ -24,6 +26,15 @@ _WRITERS = {
     "pyarrow.ipc": ["RecordBatchFileWriter.__init__", "RecordBatchStreamWriter.__init__"],
     "pyarrow.orc": ["ORCWriter.__init__"],
     "pyarrow.parquet": ["ParquetWriter.__init__"],
+}
+
+
+# And in these it is the first. pandas opens its files in Python.
+_READERS = {
+    "polars": [f"{verb}_{each}" for verb in ("read", "scan") for each in ("csv", "ndjson", "parquet", "ipc")],
+    "pyarrow.csv": ["read_csv"],
+    "pyarrow.feather": ["read_table"],
+    "pyarrow.parquet": ["read_table"],
 }
 
 
@@ -49,21 +60,23 @@ class _Finder:
 
 
 def _wrap_module(name: str, module: ModuleType) -> None:
-    for *classes, function in (each.split(".") for each in _WRITERS[name]):
+    for *classes, function in (each.split(".") for each in (*_WRITERS[name], *_READERS.get(name, ()))):
         owner = getattr(module, classes[0], None) if classes else module
         if owner is not None and (writer := getattr(owner, function, None)):  # not every version has them all
-            wrapped = _reporting(writer)
+            wrapped = _reporting(writer, is_reader=function in _READERS.get(name, ()))
             if not classes:
                 wrapped.__module__ = name  # where pickle will look for it
             setattr(owner, function, wrapped)
 
 
-def _reporting(writer: Callable[..., Any]) -> Callable[..., Any]:
+def _reporting(writer: Callable[..., Any], *, is_reader: bool) -> Callable[..., Any]:
+    event, place, keywords = (READ, 0, _SOURCES) if is_reader else (EVENT, 1, _KEYWORDS)
+
     @functools.wraps(writer)
     def write(*args: Any, **kwargs: Any) -> Any:
-        path = args[1] if len(args) > 1 else next((kwargs[name] for name in _KEYWORDS if name in kwargs), None)
+        path = args[place] if len(args) > place else next((kwargs[name] for name in keywords if name in kwargs), None)
         if isinstance(path, str | os.PathLike):
-            sys.audit(EVENT, os.path.expanduser(path))
+            sys.audit(event, os.path.expanduser(path))
         return writer(*args, **kwargs)
 
     return write

@@ -202,7 +202,7 @@ class FileRecorder:
 
     def _note(self, given: str, *, is_written: bool, is_file: bool = False, suffix: str = "") -> None:
         whole = os.path.abspath(given)
-        if vars(self._busy).get("is_looking") or not _is_data(whole) or (is_file and os.path.isdir(whole)):
+        if vars(self._busy).get("is_looking") or not is_data(whole) or (is_file and os.path.isdir(whole)):
             return
         path = stored_path(self._project, whole) + suffix
         if is_written:  # it is an output, whatever is read from it
@@ -221,7 +221,7 @@ def _is_reader(name: str) -> bool:
     return _READER.match(name) is not None
 
 
-def _is_data(path: str) -> bool:
+def is_data(path: str) -> bool:
     is_ours = "/.coldboot/state/" in f"{path}/" and "/.coldboot/state/sandbox" not in path
     return path.isprintable() and not (is_ours or "-packages/" in path or path.startswith(_NOT_DATA))
 

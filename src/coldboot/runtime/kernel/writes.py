@@ -1,9 +1,10 @@
-"""Hearing of each write to a file before it happens, and telling whose it is.
+"""Hearing of each write to a file before it happens, and telling whose it is. Reads are heard of too.
 
 Python's audit events report most of them, and `native_writers.py` adds those of the table libraries. A child process or
 other native code can write unseen, so for those the host is only told that anything may change.
 """
 
+import glob
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ from typing import Any
 from coldboot.base.errors import Error, Refused
 from coldboot.base.rights import A_DATABASE, A_LOG, BY_EFFECT, BY_OTHER_THREAD, BY_PROVIDED
 from coldboot.runtime.kernel import native_writers
+from coldboot.runtime.kernel.recipe_files import is_data
 
 Claim = Callable[[str, bool, str], str]
 """Takes an absolute path or ANYWHERE, whether all below it is meant too, and why a rollback must keep it, if so.
@@ -64,6 +66,10 @@ _NATIVE = frozenset(
 _MAY_WRITE = re.compile(r"save|write|export|dump|copy\s|\.to_|file\(", re.IGNORECASE)
 _WRITES_UNSEEN = re.compile(r"\b(ctypes|cffi|multiprocessing|OSFile|CSVWriter|memory_map|(open_)?output_stream)\b")
 
+# A query or a child process reads unseen, so there a file counts if the code spells its name.
+_READS_UNSEEN = re.compile(r"\b(?:duckdb|subprocess|read_csv_auto|h5py)\b|^\s*(?:\w+ *= *)?[!%]", re.MULTILINE)
+_FILE_NAME = re.compile(r"(?<![\w./~*-])[\w./~*-]{1,200}\.\w{1,8}\b")
+
 _watchers: list["WriteWatcher"] = []
 _started: "weakref.WeakKeyDictionary[Any, tuple[object, str]]" = weakref.WeakKeyDictionary()  # by which cell, as whom
 _busy = threading.local()
@@ -88,6 +94,8 @@ class WriteWatcher:
         self._globals, self._file = cell_globals, cell_file
         self._entry: FrameType | None = None
         self._told: set[tuple[str, bool, str]] = set()
+        self._read: set[str] = set()
+        self.on_read: Callable[[str], None] | None = None
         self._pid, self._token = os.getpid(), object()
 
     def __enter__(self) -> "WriteWatcher":
@@ -102,6 +110,10 @@ class WriteWatcher:
 
     def foresee(self, code: str) -> None:
         """Say beforehand if native code may write unseen. A sandbox says so sooner, since it can roll that back."""
+        if _READS_UNSEEN.search(code):
+            with _telling():
+                for word in _FILE_NAME.findall(code[:100_000])[:100]:
+                    self._tell_of_read(word)
         if "(" not in code:
             return
         is_likely = self._in_sandbox or _MAY_WRITE.search(code)
@@ -120,6 +132,16 @@ class WriteWatcher:
             if refusal:
                 raise Refused(refusal, hint="Tell the user what should change there, and why.")
             self._told.add((path, is_whole, keeper))
+
+    def _tell_of_read(self, given: str) -> None:
+        """What the cell has written itself is no input."""
+        if self.on_read is None or given in self._read or given.endswith((".py", ".pyc", ".so")):
+            return
+        self._read.add(given)
+        for path in map(os.path.realpath, glob.glob(given)[:1000] if glob.has_magic(given) else [given]):
+            if is_data(path) and (path, False, "") not in self._told and os.path.isfile(path):
+                with suppress(Error):
+                    self.on_read(path)
 
     def _writer(self, *, is_unseen: bool) -> str | None:
         """Empty if the caller is the cell, a keeper if it is someone else, and None if it is of no interest."""
@@ -172,6 +194,13 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
                 watcher._tell(path, event in _WHOLE or path == ANYWHERE, writer)
 
 
+def _on_read(given: object) -> None:
+    if isinstance(given, str | bytes | os.PathLike) and is_data(path := os.path.abspath(os.fsdecode(given))):
+        for watcher in _watchers:
+            if watcher._pid == os.getpid() and watcher._writer(is_unseen=True) in ("", BY_PROVIDED):
+                watcher._tell_of_read(path)
+
+
 def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
     for position, folder_at, follows in _PATHS[event]:
         if isinstance(given := arguments[position], int):
@@ -199,17 +228,21 @@ def _telling() -> Iterator[None]:
 @cache
 def _listen() -> None:
     """An audit hook cannot be removed, so it returns at once unless a cell is running."""
-    events = frozenset({*_PATHS, *_STARTS_A_PROCESS, _STARTS_A_THREAD})
+    events = frozenset({*_PATHS, native_writers.READ, *_STARTS_A_PROCESS, _STARTS_A_THREAD})
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in events or not _watchers or (event == "open" and not arguments[2] & _WRITING):
+        if event not in events or not _watchers:
             return
         if not vars(_busy).get("is_telling"):
             with (
                 _telling(),
                 suppress(OSError, TypeError, ValueError, AttributeError),
             ):  # the call will say what is wrong
-                _on_event(event, arguments)
+                is_read = event == native_writers.READ or (event == "open" and not arguments[2] & _WRITING)
+                if is_read or event == "sqlite3.connect":
+                    _on_read(arguments[0])
+                if not is_read:
+                    _on_event(event, arguments)
 
     start = threading.Thread.start
 
