@@ -35,7 +35,7 @@ def ws(project):
 
 def test_the_tools_are_few_cheap_and_none_is_a_persons(call):
     tools = call.tools()
-    assert " ".join(tools) == "boot exec vars recall note kv query tasks check files status attest handoff"
+    assert " ".join(tools) == "boot exec vars why recall note kv query tasks check files status attest handoff"
     reading = [name for name, tool in tools.items() if tool.annotations and tool.annotations.read_only_hint]
     assert reading == ["vars", "recall", "query", "status"]
     assert tools["exec"].annotations is tools["check"].annotations is None

@@ -33,7 +33,7 @@ def fire(clone, *what, status=0, **environment):
     done = subprocess.run([*COMMAND, "routine", "run", "blog"], text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     with clone.open() as ws:
-        return ws.jobs.get(ws.jobs.list()[0].id)
+        return ws.jobs.get(max(ws.jobs.list(), key=lambda job: job.seq).id)
 
 
 def files(remote):

@@ -363,7 +363,7 @@ def trust_guard(cli: Invocation, name: str) -> None:
 
 @command("propose")
 @click.argument("file")
-@option("--from FILE", "Your version of it, whole. [default: standard input]", name="source", default="-")
+@option("--from FILE", "Your version of it, whole. A dash is standard input.", name="source", default="-")
 @option("--reason TEXT", "Why it should change.", required=True)
 def propose(cli: Invocation, file: str, source: str, reason: str) -> None:
     """Ask a person to change the config, the soul or the constraints.
