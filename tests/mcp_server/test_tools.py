@@ -37,7 +37,7 @@ def test_the_tools_are_few_cheap_and_none_is_a_persons(call):
     tools = call.tools()
     assert " ".join(tools) == "boot exec vars why recall note kv query tasks check files status attest handoff"
     reading = [name for name, tool in tools.items() if tool.annotations and tool.annotations.read_only_hint]
-    assert reading == ["vars", "recall", "query", "status"]
+    assert reading == ["vars", "why", "recall", "query", "status"]
     assert tools["exec"].annotations is tools["check"].annotations is None
     shown = [[tool.name, tool.description, tool.input_schema] for tool in tools.values()]
     assert tokens.exact(json.dumps(shown, separators=(",", ":"))) < 1150
