@@ -81,7 +81,10 @@ def test_the_store_the_config_and_git_are_hidden_in_a_declared_project(confined,
         "([], [], '1')"
     )
     for path in (".coldboot/state/journal.db", ".coldboot/config.toml"):
-        assert failure(box, f"open({path!r}, 'ab').write(b'x')").type in ("OSError", "FileNotFoundError")
+        assert (
+            failure(box, f"import os; os.system('echo x >> {path}') and open({path!r}, 'rb')").type
+            == "FileNotFoundError"
+        )
     failure(box, "import coldboot; coldboot.open().kv.put('planted', 1)")
     assert (folder / ".coldboot/config.toml").read_text() == "[boot]\n"
     assert (ws.kv.get("planted"), ws.journal.verify().problems) == (None, [])
