@@ -10,7 +10,7 @@ ALL = [
     *("recall", "conversations", "bugs", "notes", "ingest", "mirror"),
     *("boot", "window", "choff"),
     *("hook", "files", "status", "ablation", "claims", "seals", "viewer"),
-    *("resuming", "router", "models", "postgres", "fleet"),
+    *("resuming", "router", "models", "postgres", "fleet", "serving"),
 ]
 
 if unknown := set(sys.argv[1:]) - {*ALL, "fit"}:

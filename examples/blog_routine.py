@@ -2,16 +2,19 @@
 
     python examples/blog_routine.py
 
-The writer is a script, with no model behind it, and it keeps coming back to old ideas. Everything else is real: the
-git remote, the blog on loopback, the SIGKILL. `routine` is the part to copy; the rest stands in for a scheduler.
+Each post is drafted, and waits for an editor's approval. A script stands in for the model: it keeps coming back to
+old ideas, and never words a draft the same way twice. Everything else is real: the git remote, the blog on loopback,
+the SIGKILL. `routine` is the part to copy; the rest stands in for a scheduler and for the editor.
 """
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.error import HTTPError
@@ -31,7 +34,8 @@ Strawberries in gutters; Testing soil acidity; Mint needs walls; Frost cloth bas
 Pollinating chillies yourself; Worm bins; Shade loving salads; Collecting rainwater; Potatoes inside sacks;
 Dwarf lemon trees; Reusing tired earth; Peas up strings; Slugs after storms; Drying thyme; Holiday drip feeders"""
 # The runs that are killed, and where. The scheduler tries their day again, except after run 17.
-KILLS = {4: "booted", 8: "sending", 12: "sent", 17: "sent", 21: "logged", 26: "published"}
+KILLS = {4: "booted", 6: "waiting", 8: "sending", 12: "sent", 17: "sent", 21: "logged", 26: "published"}
+ASKING = "There is a draft for the editor."
 
 
 def routine(day: int, blog: "Blog") -> None:
@@ -49,9 +53,17 @@ def routine(day: int, blog: "Blog") -> None:
         key = f"post-{day}"
         entry = ws.notes.get(key) or choose_topic(ws, key, day)
         reached("logged")
-        ws.effects.once(key, blog.publish, (key, entry.text))
+        print(ASKING, file=sys.stderr, flush=True)
+        # Once a draft is on record, that one is approved and sent, however a later run words it.
+        ws.effects.once(
+            key, blog.publish, (key, entry.text, draft(entry.text)), approval=True, ignore=["body"], wait=600
+        )
         reached("published")
         ws.handoff(f"Day {day} is out: {entry.text}.")
+
+
+def draft(title: str) -> str:
+    return f"{title}, in {random.randrange(2, 10**9)} easy steps."
 
 
 def choose_topic(ws, key, day):
@@ -71,9 +83,9 @@ class Blog:
         self._url = url
         self._open = build_opener(ProxyHandler({})).open
 
-    def publish(self, key: str, title: str) -> None:
+    def publish(self, key: str, title: str, body: str) -> None:
         reached("sending")
-        self._open(f"{self._url}/{quote(key)}", json.dumps({"title": title}).encode(), timeout=30).close()
+        self._open(f"{self._url}/{quote(key)}", json.dumps({"title": title, "body": body}).encode(), timeout=30).close()
         reached("sent")
 
     def has(self, key: str) -> bool:
@@ -87,7 +99,7 @@ class Blog:
 
 
 def reached(step: str) -> None:
-    if os.environ.get("KILL_AT") == step:
+    if Path(".git", f"kill-at-{step}").exists():
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -99,6 +111,7 @@ class Run:
     day: int
     killed_at: str | None
     page: str
+    approved: str | None  # the draft, if the editor approved one
 
 
 def git(folder: Path, *words: str) -> None:
@@ -122,18 +135,44 @@ def month(folder: Path, url: str):
     day = 1
     for number in range(1, 31):
         git(folder, "clone", "remote.git", f"run-{number}")
-        killed_at = KILLS.get(number)
-        done = subprocess.run(
-            [sys.executable, Path(__file__).resolve(), str(day), url],
-            cwd=folder / f"run-{number}",
-            env=os.environ | {"COLDBOOT_GIT": "push", "KILL_AT": killed_at or ""},
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode != (-signal.SIGKILL if killed_at else 0):
-            raise RuntimeError(f"Run {number} failed:\n{done.stderr}")
-        yield Run(day, killed_at, done.stdout)
-        day += not killed_at or number == 17
+        yield (run := run_once(folder / f"run-{number}", day, url, KILLS.get(number)))
+        day += not run.killed_at or number == 17
+
+
+def run_once(clone: Path, day: int, url: str, kill_at: str | None) -> Run:
+    (order := clone / ".git" / f"kill-at-{kill_at}").touch()
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).resolve(), str(day), url],
+        cwd=clone,
+        env=os.environ | {"COLDBOOT_GIT": "push"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        errors, approved = "", None
+        for line in process.stderr:
+            errors += line
+            if line.strip() == ASKING:
+                approved = edit(clone, process, kill_at)
+        page = process.stdout.read()
+    order.unlink()
+    if process.returncode != (-signal.SIGKILL if kill_at else 0):
+        raise RuntimeError(f"The run in {clone.name} failed:\n{errors}")
+    return Run(day, kill_at, page, approved)
+
+
+def edit(clone: Path, process: subprocess.Popen, kill_at: str | None) -> str | None:
+    """What a person does with `coldboot effects approve`, or in the viewer."""
+    with coldboot.open(clone, actor="editor") as ws:
+        while process.poll() is None:
+            for request in ws.effects.list(status="waiting"):
+                if kill_at == "waiting":
+                    process.kill()
+                    process.wait()
+                ws.effects.approve(request.key, reason="It reads well.")
+                return request.arguments["body"]
+            time.sleep(0.02)
+    return None
 
 
 def main() -> None:

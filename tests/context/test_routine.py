@@ -25,6 +25,9 @@ def run_the_blog(folder, count, kills=None):
     titles = {post["key"]: post["title"] for post in blog.requests}
     assert len({title.lower().rstrip("!") for title in titles.values()}) == len(titles)
 
+    approved = {f"post-{run.day}": run.approved for run in runs if run.approved}
+    assert all(post["body"] == approved[post["key"]] for post in blog.requests)
+
     last_words = None
     for before, run in zip([None, *runs], runs, strict=False):
         assert [line for line in run.page.splitlines() if line.startswith("# ")] == SECTIONS
@@ -56,9 +59,19 @@ def test_runs_in_fresh_clones_publish_once_a_day_and_never_repeat_a_topic(folder
     check_a_fresh_clone(folder, near_repeats=1, deaths=1, handoffs=3, posts=3)
 
 
+@pytest.mark.parametrize("step", ["sent", "published", "logged", "sending"])
+def test_a_run_that_comes_back_to_its_folder_posts_the_draft_that_was_approved(folder, step):
+    example = runpy.run_path(EXAMPLE)
+    example["set_up"](folder)
+    with Bank() as blog:
+        url = f"http://127.0.0.1:{blog.port}"
+        first, *_ = [example["run_once"](folder / "first", 1, url, kill_at) for kill_at in ("waiting", step, None)]
+    assert [post["body"] for post in blog.requests] == [first.approved]
+
+
 @pytest.mark.system
-def test_thirty_runs_with_six_kills_do_the_same(folder):
+def test_thirty_runs_with_seven_kills_do_the_same(folder):
     runs, posts = run_the_blog(folder, 30)
-    assert (len(runs), sum(bool(run.killed_at) for run in runs)) == (30, 6)
-    assert posts == [f"post-{day}" for day in range(1, 26)]
-    check_a_fresh_clone(folder, near_repeats=8, deaths=3, handoffs=24, posts=25)
+    assert (len(runs), sum(bool(run.killed_at) for run in runs)) == (30, 7)
+    assert posts == [f"post-{day}" for day in range(1, 25)]
+    check_a_fresh_clone(folder, near_repeats=8, deaths=3, handoffs=23, posts=24)

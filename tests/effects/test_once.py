@@ -211,11 +211,8 @@ def test_an_approval_covers_one_dispatch_of_one_key_with_its_arguments(ws, sent,
     with pytest.raises(coldboot.NotDone):
         ws.effects.once("k", pay, ("a", 5), approval=True)
     (folder / "open").touch()
-    with pytest.raises(coldboot.ApprovalNeeded):
-        ws.effects.once("k", pay, ("a", 5))
     assert sent == []
-    ws.effects.approve("k")
-    assert ws.effects.once("k", pay, ("a", 5), approval=True) == 1
+    assert ws.effects.once("k", pay, ("a", 5), approval=True) == 1  # surely not sent, so the approval still holds
 
 
 def test_effects_in_a_cell_outlive_its_rollback_and_are_reported(either, pay, sent):

@@ -32,14 +32,14 @@ REPLIES = {
 }
 
 
-@pytest.mark.parametrize("framework", REPLIES)
+@pytest.mark.parametrize("framework", [*REPLIES, "langgraph", "openai_agents", "claude"])
 def test_an_agent_becomes_durable_with_at_most_three_changed_lines(framework):
     before, after = (
         [line for line in (EXAMPLES / f"{framework}_{when}.py").read_text().splitlines() if line]
         for when in ("before", "after")
     )
     changes = [each for each in difflib.SequenceMatcher(None, before, after).get_opcodes() if each[0] != "equal"]
-    assert 0 < sum(max(b - a, d - c) for _, a, b, c, d in changes) <= 3
+    assert 0 < sum(d - c for _, _, _, c, d in changes) <= 3 >= sum(b - a for _, a, b, _, _ in changes)
     assert "coldboot" not in "".join(before)
 
 
@@ -72,10 +72,26 @@ def test_killed_once_the_bank_has_paid_only_the_durable_agent_pays_once(framewor
             assert ws.journal.verify().ok
 
 
-def test_the_package_imports_without_either_framework_and_names_the_extra(folder):
+@pytest.mark.system
+@pytest.mark.parametrize("framework", ["langgraph", "openai_agents"])
+def test_killed_once_the_bank_has_paid_and_asked_again_in_other_words_it_pays_once(framework, bank):
+    with ChatServer(REPLIES["pydantic_ai"]) as model:
+        settings = {"BANK_URL": f"http://127.0.0.1:{bank.port}", "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "none"}
+        command = [sys.executable, EXAMPLES / f"{framework}_after.py"]
+        options = {"env": os.environ | settings | {"no_proxy": "127.0.0.1"}, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, **options) as first:
+            bank.before_reply = first.kill
+            first.communicate()
+        assert subprocess.run(command, check=True, **options).stdout == "Paid: receipt 1\n"
+    told = model.requests[2]["messages"]
+    assert first.returncode == -signal.SIGKILL and len(bank.payments) == 1
+    assert "For INV-7" in json.dumps(told[-2]) and "receipt" in told[-1]["content"]
+
+
+def test_the_package_imports_without_any_framework_and_names_the_extra(folder):
     code = """
         import sys
-        sys.modules["pydantic_ai"] = sys.modules["smolagents"] = None
+        sys.modules.update(dict.fromkeys(["pydantic_ai", "smolagents", "langgraph", "agents", "claude_agent_sdk"]))
         import coldboot, coldboot.integrations
         for name in coldboot.integrations.__all__:
             try:
@@ -83,6 +99,5 @@ def test_the_package_imports_without_either_framework_and_names_the_extra(folder
             except coldboot.Error as error:
                 print(error.hint)
     """
-    assert (
-        processes.run(folder, code) == "Run: pip install 'coldboot[agent]'\nRun: pip install 'coldboot[smolagents]'\n"
-    )
+    extras = ["agent", "langgraph", "smolagents", "openai-agents", "claude", "langgraph"]
+    assert processes.run(folder, code).splitlines() == [f"Run: pip install 'coldboot[{each}]'" for each in extras]

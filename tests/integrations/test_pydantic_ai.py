@@ -162,7 +162,7 @@ def test_killed_before_the_receipt_with_no_lookup_the_model_and_a_person_are_tol
     run(agent_for(bank, model))
 
     assert "Effects in doubt" in model.instructions
-    assert "may or may not have happened" in model.told() and "`coldboot effects resolve pay:7 --done`" in model.told()
+    assert "may or may not have happened" in model.told() and "the staff will check it" in model.told()
     assert "The recorded call may have happened" in model.result().content
     assert "coldboot effects resolve pay:7" in caplog.text
     with coldboot.open() as ws:
@@ -251,7 +251,7 @@ def test_an_effect_that_needs_approval_waits_for_a_person(bank, ws):
     model = Script(paying(), "It waits.", paying("b", memo="now"), "Paid.")
     agent = agent_for(bank, model, ws=ws, approval=True)
     run(agent)
-    assert "coldboot effects approve pay:7" in model.result().content and not bank.requests
+    assert "review by the staff" in model.result().content and not bank.requests
     ws.effects.approve("pay:7")
     run(agent)
     assert bank.keys() == ["pay:7"]
@@ -314,10 +314,13 @@ def test_a_call_that_timed_out_and_still_runs_is_not_sent_again_on_its_lookups_w
     model = Script(paying(), paying("b"), lambda _: release.set() or "Unsure.")
     run(Agent(model, tools=[Tool(pay, timeout=0.05)], capabilities=[DurableCapability(ws, effects=effects)]))
     processes.wait_until(lambda: bank.payments)
-    assert "may yet arrive" in model.result().content and len(list(ws.journal.entries(kind="effect.intent"))) == 1
+    assert (
+        "may or may not have happened" in model.result().content
+        and len(list(ws.journal.entries(kind="effect.intent"))) == 1
+    )
 
 
-def test_a_key_can_use_deps_and_the_first_caller_gets_the_tools_own_object(ws):
+def test_a_key_can_use_deps_and_a_replay_has_the_declared_type(ws):
     class Receipt(BaseModel):
         tags: set[str]
 
@@ -328,7 +331,43 @@ def test_a_key_can_use_deps_and_the_first_caller_gets_the_tools_own_object(ws):
     durable = DurableCapability(ws, effects={"tag": "tag:{deps[user]}"})
     run(Agent(model, tools=[tag], capabilities=[durable]), deps={"user": "ada"})
     first, second = (part.content for part in model.parts() if isinstance(part, ToolReturnPart))
-    assert (first, second, ws.effects.list()[0].key) == (Receipt(tags={"a", "b"}), {"tags": ["a", "b"]}, "tag:ada")
+    assert (first, second, ws.effects.list()[0].key) == (*[Receipt(tags={"a", "b"})] * 2, "tag:ada")
+
+
+def test_a_run_pauses_for_approval_and_goes_on_with_the_approvers_edit(bank, ws):
+    more = {"output_type": [str, DeferredToolRequests]}
+    agent = agent_for(bank, model := Script(paying(), "Paid."), ws=ws, approval=True, more=more)
+    paused = run(agent)
+    assert [call.tool_name for call in paused.output.approvals] == ["pay"] and not bank.requests
+
+    ws.effects.approve("pay:7", by="ada", arguments={"cents": 25})
+    results = paused.output.build_results(approve_all=True)
+    done = run(agent, None, message_history=paused.all_messages(), deferred_tool_results=results)
+    assert done.output == "Paid." and [each["cents"] for each in bank.requests] == [25]
+    assert model.result().outcome == "success"
+
+
+def test_each_tenant_has_its_own_keys_and_memory(ws):
+    paid = []
+
+    def pay(invoice: str):
+        paid.append(invoice)
+
+    durable = DurableCapability(ws, effects={"pay": "pay:{invoice}"}, tenant=lambda ctx: ctx.deps, window="chat")
+    told = {}
+    for name in ("ada", "bob", "ada"):
+        model = Script(ToolCallPart("pay", {"invoice": "7"}), "Paid.")
+        Agent(model, tools=[pay], capabilities=[durable]).run_sync(f"I am {name}-marker.", deps=name)
+        told[name] = model.told() + (model.instructions or "")
+    assert paid == ["7", "7"] and ws.effects.list() == [] and ws.tenants.list() == ["ada", "bob"]
+    assert "bob-marker" not in told["ada"] and "ada-marker" not in told["bob"]
+
+
+@pytest.mark.parametrize("boot", [True, False])
+def test_the_page_can_be_turned_off(ws, folder, boot):
+    (folder / ".coldboot/soul.md").write_text("I am the clerk.")
+    Agent(model := Script("Hello."), capabilities=[DurableCapability(ws, boot=boot)]).run_sync(TASK)
+    assert ("I am the clerk." in (model.instructions or "")) == boot
 
 
 def test_an_empty_key_is_told_to_the_model(bank, ws):

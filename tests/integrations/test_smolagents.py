@@ -101,7 +101,7 @@ def test_killed_before_the_receipt_with_no_lookup_the_model_is_told_even_if_its_
     with payer(bank, f"try:\n    {PAY_AGAIN}\nexcept:\n    pass", "final_answer('Unsure.')") as agent:
         agent.run(TASK)
     assert len(bank.requests) == 1 and "Effects in doubt" in agent.model.requests[0][0]
-    assert "`coldboot effects resolve pay:7 --done`" in agent.model.told() and "new key" not in agent.model.told()
+    assert "the staff will check it" in agent.model.told() and "new key" not in agent.model.told()
 
 
 @pytest.mark.parametrize("stride", thorough.beyond(1, [4, 1], "system"))
@@ -198,7 +198,7 @@ def test_a_call_that_does_not_fit_leaves_nothing_in_doubt(call, bank, ws):
 def test_an_effect_that_needs_approval_waits_for_a_person(approval, bank, ws):
     agent = payer(bank, PAY, "final_answer('It waits.')", f"{PAY_AGAIN}\nfinal_answer(1)", ws=ws, approval=approval)
     agent.run(TASK)
-    assert "coldboot effects approve pay:7" in agent.model.told() and not bank.requests
+    assert "review by the staff" in agent.model.told() and not bank.requests
     ws.effects.approve("pay:7")
     agent.run(TASK)
     assert bank.keys() == ["pay:7"]
@@ -409,3 +409,28 @@ def test_an_effect_of_another_conversation_blocks_and_shows_nothing(bank, ws):
     agent.run("Pay mine.")
     assert len(bank.requests) == 1 and "result is not shown" in agent.model.told()
     assert "'receipt'" not in agent.model.told() and "was 4000" not in agent.model.told()
+
+
+def test_each_tenant_has_its_own_keys_and_the_page_can_be_turned_off(ws, folder):
+    (folder / ".coldboot/soul.md").write_text("I am the clerk.")
+    paid = []
+
+    @tool
+    def pay(invoice: str) -> int:
+        """Pay.
+
+        Args:
+            invoice: Its number.
+        """
+        paid.append(invoice)
+        return len(paid)
+
+    answers = []
+    for name, boot in (("ada", True), ("bob", False), ("ada", False)):
+        options = {"tenant": lambda given: given["customer"], "boot": boot, "unconfined": True}
+        durable = DurableExecutor(ws, effects={"pay": "pay:{invoice}"}, **options)
+        with CodeAgent([pay], Script("final_answer(pay('7'))"), executor=durable, verbosity_level=0) as agent:
+            agent.run(TASK, additional_args={"customer": name})
+        answers.append(len(paid))
+        assert ("I am the clerk." in agent.model.requests[0][0]) == boot
+    assert answers == [1, 2, 2] and ws.effects.list() == [] and ws.tenants.list() == ["ada", "bob"]

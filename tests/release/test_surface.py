@@ -27,7 +27,8 @@ def test_the_tour_prints_the_promised_fields_and_writes_every_kind_of_entry(fold
     assert surface.broken(FIELDS, printed, surface.CHANGELOG.read_text()) == [], _BROKEN
     assert sorted(surface.shown(printed) - FIELDS) == [], "To promise these, run scripts/record_release.py surface."
     with coldboot.open(folder / "first", create=False) as ws:
-        assert kinds.known().keys() - {entry.kind for entry in ws.journal.entries()} == set(), "Give each a step."
+        written = {entry.kind for store in (ws._store, ws.tenants._known._store) for entry in store.entries()}
+        assert kinds.known().keys() - written == set(), "Give each a step."
 
 
 def test_the_tour_has_a_step_for_every_command():

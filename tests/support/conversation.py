@@ -107,7 +107,7 @@ class Conversation:
             arguments = [each.replace("workspace-write", "danger-full-access") for each in arguments]
         path = os.pathsep.join([str(Path(sys.executable).parent), str(programs), os.defpath])
         environment |= {"HOME": str(home), "TMPDIR": str(temporary), "PATH": path, "SHELL": "/bin/bash"}
-        return [str(INSTALLED / self.client.name), *arguments, *words], environment
+        return [str(getattr(self.client, "program", INSTALLED / self.client.name)), *arguments, *words], environment
 
     def __enter__(self):
         return self

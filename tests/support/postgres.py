@@ -167,3 +167,15 @@ def shared():
 def _shared():
     """This process's server, for the tests that never stop it."""
     return Server()
+
+
+def rows_with(server, text, **options):
+    """The tables, in any schema, with a live row that has this text, also among its bytes."""
+    tables = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname LIKE 'coldboot%'"
+    test = "SELECT FROM {} t WHERE strpos(t::text, %s) > 0 OR strpos(t::text, %s) > 0 LIMIT 1"
+    found = (table for (table,) in server.sql(tables, **options))
+    return [
+        each
+        for each in found
+        if server.sql(f"SELECT 1 FROM ({test.format(each)}) hit", (text, text.encode().hex()), **options)
+    ]

@@ -1,6 +1,7 @@
 """What a person decides is journaled under their name, and only for what they were shown."""
 
 import subprocess
+from urllib.parse import urlencode
 
 import pytest
 
@@ -103,3 +104,16 @@ def test_a_decision_reaches_the_mirror(viewer, ws, folder, doubt):
     ws.init()
     viewer.post("effect/decide", doubt() | {"verdict": "done"})
     assert any("status: done" in file.read_text() for file in folder.glob(".coldboot/history/**/*.md"))
+
+
+@pytest.mark.on_each_store
+def test_a_tenants_request_is_shown_as_text_and_decided_in_its_own_journal(viewer, ws):
+    name = "<b>../ada</b>"
+    with ws.tenants.open(name) as tenant:
+        with pytest.raises(coldboot.ApprovalNeeded):
+            tenant.effects.once("refund:1", int, approval=True)
+        assert f"refund:1 for {name}" in viewer.get("effects").text
+        form = {"key": "refund:1", "shown": tenant.effects.list()[0].seq, "verdict": "approve", "across": "1"}
+        assert viewer.post(f"effect/decide?{urlencode({'tenant': name})}", form).status == 303
+        assert [(each.status, each.decided_by) for each in tenant.effects.list()] == [("approved", "grace")]
+    assert ws.effects.list() == [] and "refund:1" not in viewer.get("effects").text

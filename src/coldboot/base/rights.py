@@ -29,10 +29,13 @@ ROLLOUT_SERVICES = _OWN_STATE | _ACTING  # the past would show it the answers of
 CONVERSATION_SERVICES = _OWN_STATE  # for a plug-in's cells, which must not see other users' conversations
 
 # The public names of a workspace that `coldboot.current()` lacks.
-WITHHELD_PARTS = ("conversations", "files", "guards", "jobs", "reviews", "rules", "runs", "skills", "soul", "tasks")
-WITHHELD_PROPERTIES = ("path", "run")
+WITHHELD_PARTS = (
+    *("aio", "conversations", "files", "guards", "jobs", "reviews"),
+    *("rules", "runs", "skills", "soul", "tasks", "tenants"),
+)
+WITHHELD_PROPERTIES = ("path", "run", "tenant")
 WITHHELD_METHODS = (
-    *("exec", "aexec", "provide", "derive", "ingest", "placement", "init", "close"),
+    *("exec", "aexec", "provide", "derive", "ingest", "placement", "init", "close", "transaction"),
     *("undo", "restore", "branches", "fork", "merge", "drop", "replay"),
     *("boot", "handoff", "context", "windows", "check", "why", "status", "habits", "export", "gc", "destroy"),
 )
@@ -46,6 +49,8 @@ HOST_ONLY = {
     "vars.derived": "read the derived {!r} through the host's ws.vars",
     "ingest": "ingest",
     "init": "run init",
+    "transaction": "begin a transaction, since it is one",
+    "tenants": "reach tenants",
     "close": "close its own workspace",
     "undo": "undo",
     "restore": "restore",
@@ -98,11 +103,21 @@ PEOPLE_ONLY = {
     "routines.remove": "remove a routine",
     "routines.run": "run a routine",
     "worker": "start a worker",
+    "tenants.erase": "erase a tenant",
     "notes.forget": "forget a note",
     "journal.erase": "erase an entry",
     "gc": "run gc",
     "import": "import a workspace",
     "destroy": "destroy its workspace",
+}
+
+# These belong to the project as a whole. Each completes "A tenant cannot ...".
+NOT_FOR_TENANTS = {
+    "init": "run init",
+    "routines.add": "have a routine. One of the project's can queue a job for each tenant",
+    "worker": "have a worker of its own, since the project's serve it",
+    "destroy": "be destroyed, which would free its effects' keys. `tenants erase` removes it",
+    "soul.accept": "change the soul, which all tenants share",
 }
 
 # Who else can write a file while a cell runs. A rollback keeps those files. Each completes "It is kept, since ...".

@@ -52,6 +52,7 @@ SECTIONS = [
     Section("Look back and undo", "versions", ("log", "show", "diff", "undo", "restore", "branch", "replay")),
     Section("Take back changes to files", "files", ("files",)),
     Section("Act only once", "effects", ("once", "effects")),
+    Section("Serve many users", "tenants", ("tenants",)),
     Section("Have a model do a task", "agent", ("run", "routing", "rewards")),
     Section("Schedule and queue work", "jobs", ("routine", "job", "worker")),
     Section("Prove what happened", "seals", ("verify", "seal", "receipt", "keys", "witness")),

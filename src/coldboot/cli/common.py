@@ -43,6 +43,7 @@ class Invocation:
     branch: str | None = None
     actor: str | None = None
     run: str | None = None
+    tenant: str | None = None
     json: bool = False
 
     def here(self) -> Path:
@@ -69,17 +70,24 @@ class Invocation:
         from coldboot.hooks import conversation
 
         where = self.location()
-        if self.run is None and self.actor is None and not os.environ.get("COLDBOOT_RUN"):
+        if self.run is None and self.actor is None and self.tenant is None and not os.environ.get("COLDBOOT_RUN"):
             self.run, self.actor = conversation.of_this_process(str(where.project)) or (None, None)
-        create = create and self.branch in (None, "main") and not where.exists()
-        ws = coldboot.open(where.project, actor=self.actor, branch=self.branch, run=self.run, create=create, **options)
-        if create:
+        create = create and self.branch in (None, "main")
+        is_new = create and not where.exists()
+        options |= {"actor": self.actor, "branch": self.branch, "run": self.run, "tenant": self.tenant}
+        ws = coldboot.open(where.project, create=is_new or (create and self.tenant is not None), **options)
+        if is_new:
             say(f"Created a workspace in {where}")
         return click.get_current_context().with_resource(ws)
 
     def open_configured(self) -> "coldboot.Workspace":
         """For commands that read the config or the soul, which a fresh clone has before it has a store."""
         return self.open(create=(self.project() / ".coldboot").is_dir())
+
+    def refuse_tenant(self) -> None:
+        """For a command that acts on the project as a whole."""
+        if self.tenant is not None:
+            raise click.UsageError("This command is for the project as a whole, so it takes no --tenant.")
 
     def listed(self, find: Callable[..., list[_Item]], limit: int | None, **where: object) -> list[_Item]:
         """What `find` returns within the `list_limit`, with a remark if there may be more."""
@@ -224,6 +232,7 @@ def shared_options(*, hidden: bool) -> Callable[[_Function], _Function]:
         shared("--branch NAME", "The branch of the state to work on. [default: main]"),
         shared("--actor NAME", "Who is acting. [default: $COLDBOOT_ACTOR, or the user]"),
         shared("--run ID", "The run to join. [default: $COLDBOOT_RUN]"),
+        shared("--tenant NAME", "The tenant to work in, in place of the project's own workspace."),
         shared("--json", "Print the result as JSON.", hidden=False),
     )
 

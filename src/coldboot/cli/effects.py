@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from coldboot.base.text import counted, from_json, one_line
-from coldboot.cli.common import Invocation, as_json, command, group, list_limit, option, say, table, warn, when
+from coldboot.cli.common import Invocation, as_json, command, group, list_limit, option, options, say, table, warn, when
+from coldboot.workspace.internals import internals
 
 if TYPE_CHECKING:
     from coldboot.effects.model import Effect
@@ -93,7 +94,7 @@ def list_effects(cli: Invocation, status: str | None, limit: int | None) -> None
     found = cli.listed(ws.effects.list, limit, status=status)
     if notice := ws.effects.notice:
         warn(notice)
-    rows = [(each.key, each.status, each.seq, when(each.at), _described(each, 300)) for each in found]
+    rows = [(each.key, each.status, each.seq, when(each.at), described(each, 300)) for each in found]
     cli.show(found, table([("KEY", "STATUS", "ENTRY", "AT", ""), *rows]) if found else "No effects.")
 
 
@@ -112,24 +113,47 @@ def resolve(cli: Invocation, key: str, done: bool | None, result: str | None) ->
     _show_effect(cli, cli.open().effects.resolve(key, done=done, result=value))
 
 
+_who_and_why = options(
+    option("--by NAME", "Who decided. [default: the actor]"),
+    option("--reason TEXT", "Why. The caller is told the reason for a denial."),
+)
+
+
 @command("approve", effects)
 @click.argument("key")
-def approve(cli: Invocation, key: str) -> None:
-    """Let a waiting effect run once, exactly as `effects list` shows it.
+@_who_and_why
+@option(
+    "--set NAME=VALUE",
+    "Send this in place of an argument: as it is for text, and else as JSON.",
+    name="edits",
+    multiple=True,
+)
+def approve(cli: Invocation, key: str, by: str | None, reason: str | None, edits: tuple[str, ...]) -> None:
+    """Let a waiting effect run once, as `effects list` shows it.
 
     $ coldboot effects approve invoice:812
+    $ coldboot effects approve refund:7 --set cents=500 --reason 'Half was used.'
     """
-    _show_effect(cli, cli.open().effects.approve(key))
+    if not all("=" in each for each in edits):
+        raise click.UsageError("Write --set as NAME=VALUE.")
+    ws, given = cli.open(), dict(each.split("=", 1) for each in edits)
+    effect = internals(ws).ledger.register.get(key)
+    shown = effect.arguments if effect else {}
+    arguments = {
+        name: text if isinstance(shown.get(name), str) else from_json(text, name) for name, text in given.items()
+    }
+    _show_effect(cli, ws.effects.approve(key, by=by, reason=reason, arguments=arguments))
 
 
 @command("deny", effects)
 @click.argument("key")
-def deny(cli: Invocation, key: str) -> None:
+@_who_and_why
+def deny(cli: Invocation, key: str, by: str | None, reason: str | None) -> None:
     """Refuse a waiting effect, or take back an unused approval.
 
-    $ coldboot effects deny invoice:812
+    $ coldboot effects deny invoice:812 --reason 'It was paid by hand.'
     """
-    _show_effect(cli, cli.open().effects.deny(key))
+    _show_effect(cli, cli.open().effects.deny(key, by=by, reason=reason))
 
 
 @command("accept", effects)
@@ -154,10 +178,10 @@ def accept(cli: Invocation, key: str | None) -> None:
 
 
 def _show_effect(cli: Invocation, effect: "Effect") -> None:
-    cli.show(effect, f"{effect.key} is {effect.status}: {_described(effect, 4000)}")
+    cli.show(effect, f"{effect.key} is {effect.status}: {described(effect, 4000)}")
 
 
-def _described(effect: "Effect", longest: int) -> str:
+def described(effect: "Effect", longest: int) -> str:
     """Its call, with remarks. A call that a person may approve is never cut short."""
     from coldboot.effects.arguments import redacted
 
@@ -175,4 +199,11 @@ def _described(effect: "Effect", longest: int) -> str:
         parts.append(effect.note)
     if effect.approved_by:
         parts.append(f"approved by {effect.approved_by}")
+    elif effect.status == "denied" and effect.decided_by:
+        parts.append(f"denied by {effect.decided_by}")
+    if effect.reason:
+        parts.append(f"reason: {one_line(effect.reason, longest)}")
+    if effect.requested is not None:
+        asked = {name: value for name, value in effect.requested.items() if value != effect.arguments.get(name)}
+        parts.append(f"asked for with {pairs(asked)}")
     return "; ".join(parts)

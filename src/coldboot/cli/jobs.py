@@ -211,6 +211,7 @@ def run_routine(cli: Invocation, name: str | None, due: bool, detach: bool, queu
         return 0
     here = Foreground(internals(ws).session, lambda output: click.echo(inert(output), err=True, nl=False))
     jobs = [ws.jobs.get(id) for id in (here.run_due(list(queues)) if name is None else here.run_now(name))]
+    jobs += here.run_tenants(list(queues)) if name is None else []
     cli.show(jobs, list(map(_outcome, jobs)))
     if any(job.status == "parked" for job in jobs):
         say("Hint: See `coldboot effects list`. Once decided, it goes on in a worker or with `routine run --due`.")

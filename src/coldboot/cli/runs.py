@@ -197,7 +197,7 @@ def ui(cli: Invocation, port: int, opens: bool | None) -> None:
         from coldboot.web.server import ViewerServer
 
     # Not `cli.open`, which would act as the agent whose shell this may be.
-    with coldboot.open(cli.project(), actor=cli.actor, branch=cli.branch, create=False) as ws:
+    with coldboot.open(cli.project(), actor=cli.actor, branch=cli.branch, tenant=cli.tenant, create=False) as ws:
         server = ViewerServer(ws, port)
         cli.show({"url": server.keys.link()}, server.keys.link())
         sys.stdout.flush()

@@ -28,6 +28,7 @@ def init(cli: Invocation, mirror: bool | None) -> None:
 
     $ coldboot init
     """
+    cli.refuse_tenant()
     project = cli.here()  # never a parent's, as with `git init`
     with coldboot.open(project, actor=cli.actor) as ws, progress("Writing history"):
         done = ws.init(mirror=mirror)
@@ -62,6 +63,7 @@ def install_(cli: Invocation, client: str, no_ingest: bool) -> None:
     """
     from coldboot.hooks.install import bring_in_conversations, install, refuse_if_beyond
 
+    cli.refuse_tenant()
     refuse_if_beyond(cli.project(), cli.here())
     project = (ws := cli.open(create=True)).path
     done = install(project, client)
@@ -85,6 +87,7 @@ def uninstall_(cli: Invocation, client: str) -> None:
     """
     from coldboot.hooks.install import uninstall
 
+    cli.refuse_tenant()
     done = uninstall(cli.project(), client)
     lines = [*(f"Took coldboot out of {name}" for name in done.files), *done.notes]
     cli.show(done, lines or f"coldboot was not installed for {clients.named(client).title} here.")
@@ -102,6 +105,7 @@ def doctor(cli: Invocation, client: str | None) -> int:
     """
     from coldboot.hooks.doctor import examine
 
+    cli.refuse_tenant()
     report = examine(cli.project(), cli.here(), client)
     of_clients = {clients.named(name).title: findings for name, findings in report.clients.items()}
     lines = []
@@ -142,4 +146,4 @@ def mcp(cli: Invocation, coding: bool) -> None:
     """
     from coldboot.mcp.server import serve
 
-    serve(cli.here(), branch=cli.branch, actor=cli.actor, run=cli.run, is_for_coding=coding)
+    serve(cli.here(), branch=cli.branch, actor=cli.actor, run=cli.run, tenant=cli.tenant, is_for_coding=coding)

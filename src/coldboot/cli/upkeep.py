@@ -42,9 +42,10 @@ def import_(cli: Invocation, file: str, trust: bool, replace: bool) -> None:
     from coldboot.store.location import Location
 
     project = cli.here()  # never a parent's, which --replace would discard
+    place = Location.of(project) if cli.tenant is None else f"the tenant {cli.tenant!r}"
     with progress("Importing") as advance:
-        done = coldboot.import_(file, project, trust=trust, replace=replace, progress=advance)
-    cli.show(done, f"Imported {counted(done.entries, 'entry', 'entries')} into {Location.of(project)}.")
+        done = coldboot.import_(file, project, trust=trust, replace=replace, tenant=cli.tenant, progress=advance)
+    cli.show(done, f"Imported {counted(done.entries, 'entry', 'entries')} into {place}.")
     warn(f"Effects made elsewhere since {done.exported} are not on record here.")
 
 
@@ -112,8 +113,9 @@ def destroy(cli: Invocation, yes: bool) -> None:
     """
     from coldboot.workspace import projects
 
+    cli.refuse_tenant()
     where = cli.location()
     everything, place = where.address or where.project / ".coldboot/state", where.address or where.project
-    confirm(f"This deletes everything in {everything}, and every effect could run again.", given=yes)
+    confirm(f"This deletes everything in {everything}, its tenants too, and every effect could run again.", given=yes)
     projects.destroy(where.project)
     cli.show({"destroyed": str(place)}, f"Destroyed the workspace in {place}.")

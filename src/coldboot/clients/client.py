@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 SERVER = "coldboot"  # the name of the MCP server in a client's settings
 HOOK_SECONDS = 30  # the timeout that `install` gives each hook
+NO_PAGE_VARIABLE = "COLDBOOT_NO_PAGE"  # set for a hook that is to give no boot page
 _PICTURES = ("base64", "inlineData")  # fields that hold no text
 _UNUSED_EVENTS = "PreCompact PreCompress Notification PermissionRequest StopFailure AfterModel BeforeToolSelection"
 _LONGEST_PASSWORD = 200

@@ -46,6 +46,9 @@ class EffectCall:
         self.name = getattr(function, "__qualname__", type(function).__name__)
         # A function that only relays the call says what an approval has to cover in its place.
         self.stands_for: Callable[[], dict[str, Any]] | None = _own_attribute(function, "stands_for")
+        # It may also have work to do in the ledger's thread before the call, or only ask for the approval.
+        self.before: Callable[[], None] = _own_attribute(function, "before") or (lambda: None)
+        self.only_asks = bool(_own_attribute(function, "only_asks"))
         self.positions = [f"args[{place}]" for place in range(len(args))]
         self.defaults: dict[str, Any] = {}
         self.gave_awaitable = False

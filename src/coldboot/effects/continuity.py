@@ -16,8 +16,8 @@ from coldboot.base.errors import EffectUnknown, Error
 from coldboot.base.text import counted
 from coldboot.effects import clones
 from coldboot.effects.keys import ALIAS_PREFIX, alias_of, is_alias
-from coldboot.effects.model import APPROVED, DENIED, DONE, PENDING, STATUSES, UNKNOWN, WAITING
-from coldboot.effects.register import ACCEPT, BLOCKING, EFFECTS, AcceptFacts, attempt_of, attempts_behind
+from coldboot.effects.model import APPROVED, DENIED, DONE, FAILED, PENDING, STATUSES, UNKNOWN, WAITING
+from coldboot.effects.register import ACCEPT, BLOCKING, EFFECTS, AcceptFacts, attempt_of, attempts_behind, is_approved
 from coldboot.store import ledger_mark, location, state_folder
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.ledger_mark import CHECKED, LOCAL, Mark, Marked, line_for
@@ -54,14 +54,15 @@ class Continuity:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._store = session.store
+        self._where = location.Location.of_open(session.project, session.store)
         self._covered: set[str] = set()  # the last lines of marks whose keys were all found in the ledger
 
     @cached_property
     def _own(self) -> list[Mark]:
         """The places of this store's mark."""
-        address, state = self._store.address, location.state_of(self._session.project)
+        address = self._store.address
         name = ledger_mark.name_on_server(address, self._store.journal_id) if address else LOCAL
-        return [Mark(folder / name) for folder in ledger_mark.folders(state)]
+        return [Mark(folder / name) for folder in self._where.marks]
 
     @cached_property
     def _earlier(self) -> list[Mark]:
@@ -69,7 +70,7 @@ class Continuity:
         if (address := self._store.address) is None:
             return []
         patterns = LOCAL, ledger_mark.name_on_server(address, "*"), f"server-*-{self._store.journal_id}"
-        found = ledger_mark.find(location.state_of(self._session.project), *patterns)
+        found = ledger_mark.find(self._where.marks, *patterns)
         return [mark for mark in found if mark.file.name != self._own[0].file.name]
 
     # Checking
@@ -325,7 +326,8 @@ def reconcile_import(actor: str, old: Store | None, new: Store) -> None:
     """Before an imported store replaces one: keep every key that the old one holds, and void unspent approvals."""
     with Transaction(new, Author(actor)) as transaction:
         changed = set()
-        for record in new.tagged(EFFECTS, APPROVED):  # it may have been spent since the export
+        for record in filter(is_approved, [*new.tagged(EFFECTS, APPROVED), *new.tagged(EFFECTS, FAILED)]):
+            # It may have been spent since the export.
             transaction.put(EFFECTS, record.key, record.value and record.value | {"approved_by": None}, tag=WAITING)
             changed.add(record.key)
         if old:

@@ -26,9 +26,11 @@ from coldboot.base.errors import (
     Refused,
 )
 from coldboot.base.telemetry import NO_SPAN
+from coldboot.base.text import one_line
 from coldboot.effects import clones, keys
 from coldboot.effects.arguments import CAPTURED, beyond_approval, differences, fingerprints
 from coldboot.effects.continuity import Continuity
+from coldboot.effects.edits import edited
 from coldboot.effects.model import (
     APPROVED,
     DENIED,
@@ -37,6 +39,7 @@ from coldboot.effects.model import (
     PENDING,
     UNKNOWN,
     WAITING,
+    Decision,
     Effect,
     Outcome,
     Request,
@@ -53,6 +56,7 @@ from coldboot.effects.register import (
     IntentFacts,
     Register,
     attempt_of,
+    is_approved,
     is_blank,
     key_on_record,
     request_of,
@@ -68,7 +72,7 @@ from coldboot.store.transaction import Transaction
 
 REPORT_VARIABLE = "COLDBOOT_REPORT"  # in a job: a file of JSON lines, which its worker reads once the job has ended
 _STORED_OF_A_REQUEST = ("function", "arguments", "positions", "defaults", "ignore", "settle_for", "coverage")
-_DESCRIBE = Ruling("describe")
+_DESCRIBE, _READY = Ruling("describe"), Ruling("ready")
 
 
 class _Spelling(NamedTuple):
@@ -144,6 +148,8 @@ class StoreLedger(Participant):
             with self._session.begin() as transaction:
                 spellings = self._spellings(transaction, request)
                 binding = _most_binding(spellings)
+                if (tenant := self._store.tenant) and any(tenant.was_spent(keys.alias_of(e.key)) for e in spellings):
+                    return Ruling("replay", key=key, unstored="it was done before its tenant was erased")
                 report_to_worker(key=binding.name, settles=bool(request["dedupe_for"]) or not resend)
                 try:
                     ruling = self._rule(transaction, binding.record, {**request, "key": binding.name}, resend)
@@ -151,6 +157,8 @@ class StoreLedger(Participant):
                     if all(each.name not in conflict.names for each in spellings):
                         raise
             if ruling and (ruling.action != "dispatch" or self._prepare(binding.key, ruling)):
+                for participant in self._session.participants if ruling.action == "doubt" else ():
+                    participant.effect_doubt()
                 return replace(ruling, key=binding.key)
 
     def record_of(self, request: Request) -> Record | None:
@@ -179,9 +187,9 @@ class StoreLedger(Participant):
         """None if the record has changed, and has to be read again."""
         if record is None:
             return self._start(transaction, request, gated=request["approval"])
-        if record.tag == FAILED:
+        if record.tag == FAILED and not is_approved(record):
             return self._start(transaction, request, gated=request["approval"] or self._was_gated(record))
-        if record.tag in (WAITING, APPROVED, DENIED):
+        if record.tag in (WAITING, APPROVED, DENIED, FAILED):
             return self._rule_on_approval(transaction, record, request)
         check_same_call(record, request)
         if record.tag == DONE:
@@ -229,16 +237,19 @@ class StoreLedger(Participant):
         if "coverage" not in request:
             return _DESCRIBE
         changes = {} if is_blank(record) else _changes(record, request) or beyond_approval(stored, request)
+        if changes and record.tag in (DENIED, FAILED):  # what was denied or approved was another call
+            return self._start(transaction, request, gated=True)
         if record.tag == DENIED:
-            if changes:  # what was denied was another call
-                return self._start(transaction, request, gated=True)
-            raise self._approval_needed(key, record.seq, denied=True)
+            raise self._approval_needed(key, record.seq, denial=stored)
         if changes:
             raise _mismatch(key, changes, _hint_for_another_request(key, changes))
         if is_blank(record) or not _was_shown(stored, request):
             return self._start(transaction, request, gated=True)
         if record.tag == WAITING:
-            raise self._approval_needed(key, record.seq, denied=False)
+            raise self._approval_needed(key, record.seq)
+        if request.get("only_asks"):
+            return _READY
+        stored = {name: value for name, value in request_of(record).items() if name != "interrupted_at"}
         ruling = self._intend(transaction, key, stored | {"first_sent": time.time(), "coverage": request["coverage"]})
         return replace(ruling, recorded_arguments=stored["arguments"])
 
@@ -251,16 +262,21 @@ class StoreLedger(Participant):
         """Begin a key afresh: with an intent, or if it is `gated`, with a request for approval."""
         key = request["key"]
         stored = {name: value for name, value in request.items() if name in _STORED_OF_A_REQUEST and value is not None}
+        if not gated and request.get("only_asks"):
+            return _READY
         if not gated:
             return self._intend(transaction, key, stored | {"first_sent": time.time()})
         if "coverage" not in request:
             return _DESCRIBE
         transaction.put(EFFECTS, key, stored, tag=WAITING)
         seq = transaction.commit(REQUEST, f"asked for approval of {key}", EffectFacts(key=key))
-        raise self._approval_needed(key, seq, denied=False)
+        raise self._approval_needed(key, seq)
 
-    def _approval_needed(self, key: str, seq: int, *, denied: bool) -> ApprovalNeeded:
-        fate = f"was denied by {self._store.row(seq).actor}" if denied else "needs a person's approval"
+    def _approval_needed(self, key: str, seq: int, *, denial: dict[str, Any] | None = None) -> ApprovalNeeded:
+        fate, denied = "needs a person's approval", denial is not None
+        if denial is not None:
+            fate = f"was denied by {denial.get('decided_by') or self._store.row(seq).actor}"
+            fate += f" ({one_line(denial['reason'], 300)})" if denial.get("reason") else ""
         self._tell_cell(key, DENIED if denied else WAITING, seq)
         return ApprovalNeeded(
             f"Effect {key!r} {fate}. Nothing was sent.",
@@ -437,7 +453,7 @@ class StoreLedger(Participant):
 
     # A person's decisions
 
-    def decide(self, key: str, status: str, outcome: Outcome | None) -> Effect:
+    def decide(self, key: str, status: str, outcome: Outcome | None, decision: Decision | None = None) -> Effect:
         """Approve or deny a request, or with an `outcome`, resolve an effect in doubt."""
         self._session.refresh()
         key = key_on_record(self._store, check_key("effect's key", key))
@@ -453,8 +469,11 @@ class StoreLedger(Participant):
             if record is None:
                 raise NotFound(f"There is no effect {key!r}.", hint="`coldboot effects list` shows the keys.")
             self._check_decision(record, verb, status)
-            actor = transaction.author.actor
-            change = outcome or {"approved_by": actor if status == APPROVED else None}
+            actor, change = (decision and decision["by"]) or transaction.author.actor, dict(outcome or {})
+            if decision:
+                change = {"approved_by": actor if status == APPROVED else None, "decided_by": actor}
+                change["reason"] = decision["reason"]
+                change |= edited(key, record.value, decision["edits"]) if decision["edits"] else {}
             transaction.put(EFFECTS, key, {**request_of(record), **change}, tag=status)
             summary = f"{key}: {outcome['note'] if outcome else status} by {actor}"
             transaction.commit(DECISIONS[verb], summary, EffectFacts(key=key))
@@ -475,7 +494,8 @@ class StoreLedger(Participant):
                 names=[key],
             )
         now = self.register.status(record)
-        if now.status not in ((UNKNOWN,) if verb == "resolve" else (WAITING, APPROVED, DENIED)):
+        is_open = now.status in (WAITING, DENIED) or is_approved(record)
+        if not (now.status == UNKNOWN if verb == "resolve" else is_open):
             raise Refused(
                 f"Effect {key!r} is {now.status}, so there is nothing to {verb}.",
                 hint="Only an effect in doubt can be resolved, and only one that is waiting approved or denied.",
@@ -528,7 +548,11 @@ def _changes(record: Record, request: Request) -> dict[str, str]:
             return {}
         return {"arguments": f"they do not have the hash that {record.value['source']} gives"}
     # A caller cannot widen what an approval covers by ignoring more.
-    ignore = [name for name in request["ignore"] if record.tag != APPROVED or name in record.value["ignore"]]
+    ignore = [name for name in request["ignore"] if not is_approved(record) or name in record.value["ignore"]]
+    if "requested" in record.value and not differences(
+        record.value | {"arguments": record.value["requested"]}, request, ignore
+    ):
+        return {}
     return differences(record.value, request, ignore)
 
 

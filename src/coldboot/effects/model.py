@@ -35,6 +35,9 @@ class Effect:
     source: str | None = None  # the file of the mirror that told of it, if it was made in another clone
     captured: dict[str, Any] = field(default_factory=dict)  # what its function reads, if it needs approval
     has_result: bool = False
+    decided_by: str | None = None  # who approved or denied it
+    reason: str | None = None  # and why
+    requested: dict[str, Any] | None = None  # the arguments that were asked for, if the approver changed them
 
 
 class ResultNotStored:
@@ -93,7 +96,16 @@ class Request(TypedDict):
     settle_for: NotRequired[float | None]
     numbers: NotRequired[list[str]]  # the parts of the key that are compared by value
     as_given: NotRequired[str]  # the key, before a template made its numbers whole
+    only_asks: NotRequired[bool]  # it is put up for approval if need be, and never dispatched
     coverage: NotRequired[Coverage]  # once the ledger has asked for it
+
+
+class Decision(TypedDict):
+    """What comes with an approval or a denial."""
+
+    by: str | None
+    reason: str | None
+    edits: dict[str, Any]  # in stored form
 
 
 class Outcome(TypedDict):
@@ -112,7 +124,7 @@ class Outcome(TypedDict):
 class Ruling:
     """The ledger's answer to a request."""
 
-    action: Literal["dispatch", "replay", "doubt", "describe"]  # the last asks for the request again, with its coverage
+    action: Literal["dispatch", "replay", "doubt", "ready", "describe"]  # the last asks for the request's coverage
     seq: int = 0
     key: str = ""  # as it is spelled on record
 
@@ -149,7 +161,7 @@ class Ledger(Protocol):
 
     def looked_up(self, key: str, seq: int, outcome: Outcome) -> None: ...
 
-    def decide(self, key: str, status: str, outcome: Outcome | None) -> Effect: ...
+    def decide(self, key: str, status: str, outcome: Outcome | None, decision: Decision | None = None) -> Effect: ...
 
     def accept(self, key: str | None) -> Sequence[Effect] | None: ...
 

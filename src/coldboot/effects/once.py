@@ -12,18 +12,20 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from datetime import timedelta
 from types import FrameType
 from typing import Any
 
 from coldboot.base import data, secrets
-from coldboot.base.errors import BadInput, EffectUnknown, Error, LedgerWarning, NotDone
+from coldboot.base.errors import ApprovalNeeded, BadInput, EffectPending, EffectUnknown, Error, LedgerWarning, NotDone
 from coldboot.base.libraries import is_a
 from coldboot.base.telemetry import NO_SPAN
+from coldboot.base.text import storable
+from coldboot.effects import driving
 from coldboot.effects.arguments import EffectCall
+from coldboot.effects.driving import Abandoned, AsyncDrive, Step, Steps, drive
 from coldboot.effects.keys import Key, check_template, fill_template, numbers_in
 from coldboot.effects.model import (
     APPROVED,
@@ -31,6 +33,7 @@ from coldboot.effects.model import (
     DONE,
     FAILED,
     UNKNOWN,
+    Decision,
     Effect,
     Ledger,
     Outcome,
@@ -40,7 +43,7 @@ from coldboot.effects.model import (
     spans_in_flight,
 )
 
-OPTIONS = ("lookup", "dedupe_for", "settle_for", "ignore", "approval")
+OPTIONS = ("lookup", "dedupe_for", "settle_for", "ignore", "approval", "wait")
 _GAVE_UP = re.compile(r"timed?[ _-]?out|deadline|cancel", re.IGNORECASE)
 _POOL_LOOPS = {
     ("concurrent.futures.thread", "_worker"),
@@ -48,21 +51,21 @@ _POOL_LOOPS = {
     ("anyio._backends._asyncio", "WorkerThread.run"),
 }
 _HOUSEKEEPING = ("Pool._handle_", "_ExecutorManagerThread.")  # these last as long as their pool
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 0.5
+_LONGEST_REASON = 2000
 _SAY_WHICH = 'Have the lookup raise NotDone for "not done", and return anything but None, such as True, for "done".'
 _log = logging.getLogger("coldboot")
-_current_key: ContextVar[str | None] = ContextVar("effect key", default=None)
-
-# An effect is a generator that yields each call into the user's code, so that it serves plain and async functions.
-_Step = tuple[str, Callable[[], Any]]
-_Steps = Generator[_Step, Any, Any]
 
 
 class Effects:
     """Actions on the outside world, each sent at most once for its key."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(
+        self, ledger: Ledger, may_use_threads: Callable[[], bool] = lambda: False, *, calls_in_thread: bool = False
+    ) -> None:
+        """A cell's ledger may not be used from other threads. With `calls_in_thread`, every effect is awaited."""
         self._ledger = ledger
+        self._may_use_threads, self._calls_in_thread = may_use_threads, calls_in_thread
         self._unreported: list[tuple[str, Outcome]] = []  # calls that timed out, and whose threads have ended since
 
     def once(
@@ -78,6 +81,7 @@ class Effects:
         settle_for: float | timedelta | None = None,
         ignore: Iterable[str] = (),
         approval: bool | Callable[..., Any] = False,
+        wait: float | timedelta | None = None,
     ) -> Any:
         """Call `fn` unless `key` is on record, and return its result as it comes back from storage.
 
@@ -87,11 +91,14 @@ class Effects:
             EffectUnknown: an earlier attempt may have happened, and neither `lookup` nor `dedupe_for` settles it.
             EffectMismatch: the key is on record with other arguments, or approval was asked for another call.
             EffectPending: another caller is dispatching it now.
-            ApprovalNeeded: `approval` is true, or returns true for these arguments, and no person has approved it.
+            ApprovalNeeded: `approval` is true, or returns true for these arguments, and no person has approved it
+                within `wait` seconds.
         """
         call = EffectCall(key, fn, args, kwargs or {})
         ignore = list(ignore) if isinstance(ignore, Iterator) else ignore
-        check_options(lookup=lookup, dedupe_for=dedupe_for, settle_for=settle_for, ignore=ignore, approval=approval)
+        check_options(
+            lookup=lookup, dedupe_for=dedupe_for, settle_for=settle_for, ignore=ignore, approval=approval, wait=wait
+        )
         ignored = [ignore] if isinstance(ignore, str) else list(ignore)
         arguments = call.stored(key, ignored)
         values = [*(key.values if isinstance(key, Key) else ()), *call.values.values(), *call.captured_by_closure()]
@@ -108,8 +115,10 @@ class Effects:
             numbers=numbers_in(key, values) if isinstance(key, str) else [],
             as_given=key.as_given if isinstance(key, Key) else key,
         )
-        steps = self._steps(request, call, lookup, approval if callable(approval) else None)
-        return _drive_async(steps) if any(map(_is_async, (fn, lookup, approval))) else _drive(steps)
+        steps = self._steps(request, call, lookup, approval if callable(approval) else None, _seconds(wait) or 0)
+        if self._calls_in_thread or any(map(_is_async, (call.function, lookup, approval))):
+            return AsyncDrive(steps, self._may_use_threads, calls_in_thread=self._calls_in_thread).run()
+        return drive(steps, self._may_use_threads)
 
     def _steps(
         self,
@@ -117,22 +126,27 @@ class Effects:
         call: EffectCall,
         lookup: Callable[[str], Any] | None,
         predicate: Callable[..., Any] | None,
-    ) -> _Steps:
+        wait: float,
+    ) -> Steps:
         """Claim the key, settle a doubt by `lookup` if there is one, then replay or dispatch."""
         key, resend = request["key"], lookup is None
         while self._unreported:
             self._ledger.finish(*self._unreported.pop())
         if predicate:
             call.restore(request["arguments"], own_copies=False)
-            request["approval"] = _verdict(key, (yield key, call.for_predicate(key, predicate)))
+            request["approval"] = _verdict(
+                key, (yield Step(key, call.for_predicate(key, predicate), _is_async(predicate)))
+            )
+        if call.only_asks:
+            return self._claim({**request, "only_asks": True}, call, resend=False).action
         if notice := self._ledger.notice():
             warnings.warn(notice, LedgerWarning, stacklevel=4)
-        while (ruling := self._claim(request, call, resend)).action == "doubt":
+        while (ruling := (yield from self._decided(request, call, resend, wait))).action == "doubt":
             key = ruling.key
             if lookup is None:
                 raise _in_doubt(key, ruling)
             try:
-                found = yield key, functools.partial(lookup, key)
+                found = yield Step(key, functools.partial(lookup, key), _is_async(lookup))
             except NotDone:
                 if (ruling.could_still_land or ruling.settles_in) and not ruling.could_resend:
                     raise _proves_nothing(key, ruling) from None
@@ -153,8 +167,26 @@ class Effects:
             _log.info("Effect %r was done in entry %d. Replayed its stored result.", key, ruling.seq)
             result = ResultNotStored(ruling.unstored) if ruling.unstored else data.decode(ruling.result)
             # `lambda: client.post()` is known to be async only from its first call, and its callers await.
-            return (yield key, lambda: _awaitable(result)) if ruling.awaited_in == call.name else result
+            return (
+                (yield Step(key, lambda: _awaitable(result), is_async=True))
+                if ruling.awaited_in == call.name
+                else result
+            )
         return (yield from self._dispatch(request, call, ruling))
+
+    def _decided(self, request: Request, call: EffectCall, resend: bool, wait: float) -> Steps:
+        """Claim the key, again and again while a person may yet decide."""
+        deadline, pause, has_waited = time.monotonic() + wait, _POLL_SECONDS, False
+        while True:
+            try:
+                return self._claim(request, call, resend)
+            except (ApprovalNeeded, EffectPending) as error:
+                # It is pending if another caller that waited for the same approval was quicker.
+                is_open = not error.denied if isinstance(error, ApprovalNeeded) else has_waited
+                if not is_open or (left := deadline - time.monotonic()) <= 0:
+                    raise
+            pause, has_waited = min(pause * 1.5, _LONGEST_POLL_SECONDS, left), True
+            yield Step(request["key"], functools.partial(time.sleep, pause), pause=pause)
 
     def _claim(self, request: Request, call: EffectCall, resend: bool) -> Ruling:
         if (ruling := self._ledger.claim(request, resend)).action != "describe":
@@ -164,22 +196,25 @@ class Effects:
         covered = coverage_of(request["key"], call, request["arguments"], request["ignore"])
         return self._ledger.claim({**request, "coverage": covered}, resend)
 
-    def _dispatch(self, request: Request, call: EffectCall, ruling: Ruling) -> _Steps:
+    def _dispatch(self, request: Request, call: EffectCall, ruling: Ruling) -> Steps:
         key, recorded = ruling.key, ruling.recorded_arguments
-        other_work = _work_in_other_threads()
+        other_work = _work_in_threads(with_this_one=True)  # an async call may end in another
         try:
             # Also a first call's arguments can have changed, between `once` and the await.
             call.restore(request["arguments"] if recorded is None else recorded, own_copies=recorded is not None)
-            result = yield key, functools.partial(spans_in_flight.get(ruling.attempt, NO_SPAN).around, call)
+            call.before()
+            in_its_span = functools.partial(spans_in_flight.get(ruling.attempt, NO_SPAN).around, call)
+            result = yield Step(key, in_its_span, _is_async(call.function))
             outcome = _done(result)
             outcome["awaited_in"] = call.name if call.gave_awaitable and not _is_async(call.function) else None
         except BaseException as error:
             # A refused resend says nothing about the attempt before it, nor an inner effect's refusal about this one.
-            is_refusal = isinstance(error, NotDone) and _is_own(error)
+            is_refusal = isinstance(error, Abandoned) or (isinstance(error, NotDone) and _is_own(error))
             status = FAILED if is_refusal and not ruling.is_resend else UNKNOWN
-            outcome = _outcome(status, f"it raised {_describe(error)}")
+            why = "was cancelled before its call" if isinstance(error, Abandoned) else f"raised {_describe(error)}"
+            outcome = _outcome(status, f"it {why}")
             outcome["timed_out"] = status == UNKNOWN and _is_timeout(error)
-            its_work = _work_in_other_threads() - other_work if outcome["timed_out"] else set()
+            its_work = _work_in_threads() - other_work if outcome["timed_out"] else set()
             try:
                 with suppress(Error):  # unrecorded, it is in doubt all the same
                     self._ledger.finish(ruling.attempt, {**outcome, "runs_on": bool(its_work)})
@@ -216,7 +251,8 @@ class Effects:
         async def as_async_effect(*args: Any, **kwargs: Any) -> Any:
             return await as_effect(*args, **kwargs)
 
-        return functools.wraps(fn)(as_async_effect if any(map(_is_async, (fn, *options.values()))) else as_effect)
+        is_awaited = self._calls_in_thread or any(map(_is_async, (fn, *options.values())))
+        return functools.wraps(fn)(as_async_effect if is_awaited else as_effect)
 
     @property
     def notice(self) -> str | None:
@@ -225,7 +261,7 @@ class Effects:
 
     def current_key(self) -> str | None:
         """Inside an effect's function or lookup: its key, to pass on to a receiver that dedupes."""
-        return _current_key.get()
+        return driving.current_key.get()
 
     def resolve(self, key: str, *, done: bool, result: Any = None) -> Effect:
         """Settle an effect that is in doubt. After `done=False` its key may run again."""
@@ -238,13 +274,23 @@ class Effects:
             outcome["unstored"] = "it was resolved as done, with no result"
         return self._ledger.decide(key, outcome["status"], outcome)
 
-    def approve(self, key: str) -> Effect:
-        """Allow one dispatch of a waiting key, of the function and the arguments that it was requested with."""
-        return self._ledger.decide(key, APPROVED, None)
+    def approve(
+        self,
+        key: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Effect:
+        """Let a waiting key be sent as it was requested, but for the `arguments` that are given here by name.
 
-    def deny(self, key: str) -> Effect:
+        `by` is the person who decided, if that is not the workspace's actor.
+        """
+        return self._ledger.decide(key, APPROVED, None, _decision(by, reason, arguments))
+
+    def deny(self, key: str, *, by: str | None = None, reason: str | None = None) -> Effect:
         """Refuse a waiting key, or take back an approval that has not been spent."""
-        return self._ledger.decide(key, DENIED, None)
+        return self._ledger.decide(key, DENIED, None, _decision(by, reason, None))
 
     def accept(self, key: str | None = None) -> Sequence[Effect] | None:
         """Let a ledger that has lost effects go on. Returns those, which still block, or None if nothing was held.
@@ -256,51 +302,6 @@ class Effects:
     def list(self, *, status: str | None = None, limit: int | None = None) -> list[Effect]:
         """The effects on record: those in doubt first, then those waiting for approval, and newest first."""
         return self._ledger.list(status, limit)
-
-
-# Running the steps
-
-
-def _drive(steps: _Steps) -> Any:
-    """Make each call that the steps yield. At the first awaitable, it returns a coroutine for the rest."""
-    resume: Any = steps.send
-    reply: Any = None
-    while True:
-        try:
-            key, step = resume(reply)
-        except StopIteration as end:
-            return end.value
-        token = _current_key.set(key)
-        try:
-            resume, reply = steps.send, step()
-        except BaseException as error:
-            resume, reply = steps.throw, error
-        finally:
-            _current_key.reset(token)
-        if inspect.isawaitable(reply):  # such as `lambda: client.post(...)`: it has not happened yet
-            return _drive_async(steps, (key, functools.partial(_same, reply)))
-
-
-async def _drive_async(steps: _Steps, started: _Step | None = None) -> Any:
-    resume: Any = steps.send
-    reply: Any = None
-    while True:
-        try:
-            (key, step), started = started or resume(reply), None
-        except StopIteration as end:
-            return end.value
-        token = _current_key.set(key)
-        try:
-            reply = step()
-            resume, reply = steps.send, await reply if inspect.isawaitable(reply) else reply
-        except BaseException as error:
-            resume, reply = steps.throw, error
-        finally:
-            _current_key.reset(token)
-
-
-def _same(value: object) -> object:
-    return value
 
 
 def _is_own(refusal: NotDone) -> bool:
@@ -356,6 +357,20 @@ def _verdict(key: str, answer: object) -> bool:
 
 def _seconds(span: float | timedelta | None) -> float | None:
     return None if span is None else min(span.total_seconds() if isinstance(span, timedelta) else span, 1e12)
+
+
+def _decision(by: object, reason: object, arguments: object) -> Decision:
+    if reason is not None and not (isinstance(reason, str) and len(reason) <= _LONGEST_REASON):
+        raise BadInput("The reason is not a short text.", hint=f"Give up to {_LONGEST_REASON:,} characters.")
+    if by is not None and not (isinstance(by, str) and by.strip() and by.isprintable() and len(by) <= 200):
+        raise BadInput(f"by is {reprlib.repr(by)}.", hint="Give the person's name, in one short line.")
+    if arguments is not None and not (isinstance(arguments, Mapping) and all(isinstance(n, str) for n in arguments)):
+        raise BadInput("The arguments are given by name.", hint='Pass them as in arguments={"cents": 500}.')
+    try:
+        edits = data.encode(dict(arguments or {}))
+    except data.NoStoredForm as problem:
+        raise BadInput(f"The arguments cannot be recorded: {problem}.", hint="Give plain data.") from None
+    return Decision(by=by, reason=secrets.redact(storable(reason or "").strip()).text or None, edits=edits)
 
 
 # Outcomes
@@ -433,11 +448,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         found += [one for one in inner if isinstance(one, BaseException) and all(one is not seen for seen in found)]
 
 
-def _work_in_other_threads() -> set[FrameType]:
+def _work_in_threads(*, with_this_one: bool = False) -> set[FrameType]:
     """For each thread, the frame that lasts as long as its present work: a pool's one task, or else the thread."""
     frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    return set(filter(None, map(_work, frames.values())))
+    own = frames.pop(threading.get_ident()).f_back
+    return set(filter(None, map(_work, [*frames.values(), own if with_this_one else None])))
 
 
 def _work(frame: FrameType | None) -> FrameType | None:
@@ -457,7 +472,7 @@ def _when_over(work: set[FrameType], then: Callable[[], None]) -> None:
     """Call `then`, in a thread, once all of this work has ended."""
 
     def wait() -> None:
-        while work & _work_in_other_threads():
+        while work & _work_in_threads():
             time.sleep(_POLL_SECONDS)
         work.clear()
         then()

@@ -14,6 +14,7 @@ from coldboot.base import data, secrets
 from coldboot.base.errors import BadInput
 from coldboot.effects.keys import alias_of
 from coldboot.effects.model import (
+    APPROVED,
     DONE,
     FAILED,
     PENDING,
@@ -161,6 +162,9 @@ class Register:
             source=stored.get("source"),
             captured=data.decode(stored.get("coverage", {}).get("captured", {})),
             has_result=status == DONE and not why_no_result,
+            decided_by=stored.get("decided_by") or stored.get("approved_by"),
+            reason=stored.get("reason"),
+            requested=data.decode(stored.get("requested")),
         )
 
 
@@ -170,6 +174,14 @@ class Register:
 def is_blank(record: Record) -> bool:
     """Whether its request is missing: it was erased, or made in another clone."""
     return "arguments" not in (record.value or {})
+
+
+def is_approved(record: Record) -> bool:
+    """Whether it has an approval to spend. One outlasts an attempt that surely was not sent, unless 0.1.0 gave it."""
+    stored = record.value or {}
+    return record.tag == APPROVED or (
+        record.tag == FAILED and bool(stored.get("approved_by") and "decided_by" in stored)
+    )
 
 
 def request_of(record: Record) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from coldboot.base.data import conforms
 from coldboot.base.errors import BadInput, Refused, refused_in_cell
 from coldboot.base.text import one_line
 from coldboot.effects.ledger import StoreLedger, check_same_call, replay_of
-from coldboot.effects.model import DONE, FAILED, UNKNOWN, Effect, Outcome, Request, Ruling
+from coldboot.effects.model import DONE, FAILED, UNKNOWN, Decision, Effect, Outcome, Request, Ruling
 from coldboot.store.model import check_count, check_key
 from coldboot.store.session import Session
 
@@ -76,7 +76,7 @@ class RehearsalLedger(ReplayLedger):
     def looked_up(self, key: str, seq: int, outcome: Outcome) -> None:
         _refuse_to_settle()
 
-    def decide(self, key: str, status: str, outcome: Outcome | None) -> Effect:
+    def decide(self, key: str, status: str, outcome: Outcome | None, decision: Decision | None = None) -> Effect:
         _refuse_to_settle()
 
 

@@ -91,6 +91,8 @@ class Files:
 
     @contextmanager
     def _open(self, *, must_exist: bool = True) -> Iterator[Recorder]:
+        if self._session.store.tenant:
+            raise Refused("A tenant records no files.", hint="Use the project's own workspace for those.")
         if must_exist and not self._record.site.exists:
             raise NotFound(
                 "No file of this project has been recorded on this machine.",

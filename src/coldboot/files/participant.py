@@ -20,7 +20,7 @@ from coldboot.files.site import OPEN_CELLS, UNJOURNALED, Site
 from coldboot.store.branches import UNDO
 from coldboot.store.cells import OpenCell
 from coldboot.store.kinds import Facts
-from coldboot.store.location import state_of
+from coldboot.store.location import state_for
 from coldboot.store.model import Space
 from coldboot.store.session import LocalRecord
 from coldboot.store.store import Store
@@ -55,7 +55,7 @@ class FileRecord(LocalRecord):
 
     @cached_property
     def site(self) -> Site:
-        return Site(str(self._project), str(state_of(self._project)))
+        return Site(str(self._project), str(state_for(self._project, self._store)))
 
     @cached_property
     def _paths(self) -> tuple[str, str, str]:
@@ -128,7 +128,8 @@ class FileRecord(LocalRecord):
             return ""
         if keeper in ("", BY_EFFECT) and (name := self._for_people(path, is_whole)):
             return f"Only a person can change {name}."
-        self._files_of(cell).claim(path, is_whole, keeper)
+        if not self._store.tenant:
+            self._files_of(cell).claim(path, is_whole, keeper)
         return ""
 
     def _for_people(self, path: str, is_whole: bool) -> str | None:
@@ -149,7 +150,7 @@ class FileRecord(LocalRecord):
         return self._cells[cell]
 
     def cell_prepare(self, cell: OpenCell) -> None:
-        if (began := self._began.pop(cell, None)) is None:
+        if (began := self._began.pop(cell, None)) is None or self._store.tenant:
             return
         # To find what others changed meanwhile takes a walk, which must stay a small part of a cell that went well.
         seconds = (time.time_ns() - began) / 1e9

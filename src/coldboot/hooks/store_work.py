@@ -18,6 +18,7 @@ from zlib import crc32
 
 from coldboot.base import config, system, tokens
 from coldboot.base.errors import BadInput, SecretWarning, StoreError
+from coldboot.clients.client import NO_PAGE_VARIABLE
 from coldboot.clients.events import ActionKind, Answer, EventKind
 from coldboot.clients.steps import BOOT_MARKER
 from coldboot.context import boot, handoff, work
@@ -200,7 +201,8 @@ class StoreWork:
         with self._tolerant():
             self._learn_checks()
             self._turn.start()
-        return Answer(context=self._boot_text(is_compacted=self._event.is_after_compaction) or _BOOT_FAILED)
+        text = self._boot_text(is_compacted=self._event.is_after_compaction)
+        return Answer(context=_BOOT_FAILED if self._state.boot == BootState.FAILED else text)
 
     def _on_sub_agent_compacted(self) -> Answer:
         """This event takes no text, so the boot text goes with the next result."""
@@ -310,6 +312,10 @@ class StoreWork:
             ledger = internals(self._ws).ledger
             if is_compacted:
                 self._forget_docs()
+            if NO_PAGE_VARIABLE in os.environ:
+                boot.begin_run(self._session, ledger)
+                state.boot, state.shown_in = BootState.DELIVERED, [*state.shown_in, self._project]
+                return ""
             if self._event.agent:
                 text = boot.for_sub_agent(self._session, ledger, self._count, self._budget, _FOR_SUB_AGENTS)
                 state.boot = BootState.DELIVERED

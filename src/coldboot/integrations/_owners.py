@@ -1,5 +1,6 @@
 """Whose a plug-in's task is, and what belongs to that owner and is shown to no other: windows, notes and effects."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -116,9 +117,30 @@ class OwnEffects:
         return filter(None, map(self._inner.ledger.register.get, keys))
 
 
+class Chat:
+    """The caller of an effect in a framework that keeps its own history: one thread or session."""
+
+    is_operator = False
+
+    def __init__(self, ws: Workspace, id: object) -> None:
+        self.ws = ws
+        # A tenant's are all its own. With no id, nothing tells this call's conversation from another.
+        self._effects = (
+            None if ws.tenant else OwnEffects(ws, digest("chat", os.urandom(8) if id is None else str(id)), ())
+        )
+
+    def adopt(self, key: str, arguments: Mapping[str, Any]) -> None:
+        if self._effects is not None:
+            self._effects.adopt(key, arguments)
+
+    def owns(self, key: str) -> bool:
+        return self._effects is None or key in self._effects
+
+
 def _has_arguments(effect: Effect, arguments: Mapping[str, Any]) -> bool:
-    for name in effect.arguments.keys() & arguments.keys():
+    recorded = effect.requested or effect.arguments
+    for name in recorded.keys() & arguments.keys():
         with suppress(data.NoStoredForm):  # an ignored one, of which nothing is on record
-            if data.encode(arguments[name]) != data.encode(effect.arguments[name]):
+            if data.encode(arguments[name]) != data.encode(recorded[name]):
                 return False
     return True

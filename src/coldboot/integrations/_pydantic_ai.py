@@ -4,7 +4,6 @@ import asyncio
 import copy
 import logging
 import re
-from asyncio import to_thread  # not anyio's, whose idle threads can keep a process alive after sys.exit
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,32 +11,34 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from inspect import ismemberdescriptor
 from pathlib import PurePath
 from types import MethodType, SimpleNamespace
-from typing import Any, Self
+from typing import Any, Self, get_args
 from uuid import UUID
 
-from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, ToolReturn
+from pydantic_ai import AgentRunResult, DeferredToolRequests, FunctionToolset, RunContext, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 from pydantic_ai.messages import ModelMessage, ModelRequest, ToolCallPart, ToolReturnPart, UserPromptPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
-from pydantic_core import to_jsonable_python
 
 from coldboot.base import data
-from coldboot.base.disk import AnyPath
-from coldboot.base.errors import BadInput, NotDone, NotFound, Refused
-from coldboot.effects.arguments import restored, with_fields
+from coldboot.base.errors import BadInput, NotFound, Refused
+from coldboot.base.threads import in_thread, started
+from coldboot.effects.arguments import with_fields
 from coldboot.integrations import _tasks
-from coldboot.integrations._effects import REFUSALS, Declared, EffectCall, NotSent, ToolEffect, ToolEffects, shown
+from coldboot.integrations._effects import Declared, EffectCall, NotSent, Tool, ToolEffect, ToolEffects, Waiting
 from coldboot.integrations._owners import Owner
+from coldboot.integrations._places import Places, ToTenant, Where
 from coldboot.integrations._pydantic_ai_history import History, text_of
 from coldboot.integrations._tasks import PluginTask
-from coldboot.workspace.facade import Workspace
+from coldboot.integrations._values import Arguments, as_declared, fields_of, storable
 
 _DEPTH = 5
+_STOPPING_SECONDS = 1  # for which a cancelled run waits for its handoff, which is written all the same
 _SAYS_WHO = re.compile(r"(^|_)(id|uuid|pk|name|email|phone|user|customer|account|tenant|owner)s?$|^user", re.IGNORECASE)
 _MADE_UP = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
 _MEMORY_TOOLS = ("memory_note", "memory_recall", "memory_read")
@@ -50,19 +51,22 @@ class DurableCapability(AbstractCapability[Any]):
     `effects` maps a tool's name to its key template, or to the keyword arguments of `ws.effects.wrap`. Each task has
     a window of its own, unless `window` names one that goes on from run to run. Runs see nothing of each other unless
     they have the same `user_id`, window or `conversation_id`, or `single_user` says that the workspace is one user's.
+    `tenant` is a function from the run's context to the name of its tenant.
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # the base compares only its own fields
 
     def __init__(
         self,
-        workspace: Workspace | AnyPath | None = None,
+        workspace: Where = None,
         *,
         effects: Declared | None = None,
         window: str | Callable[[RunContext[Any]], str] | None = None,
         budget: int = _tasks.BUDGET,
         memory: bool = True,
         single_user: bool = False,
+        tenant: ToTenant = None,
+        boot: bool = True,
     ) -> None:
         super().__init__()
         if not (window is None or isinstance(window, str) or callable(window)):
@@ -70,7 +74,8 @@ class DurableCapability(AbstractCapability[Any]):
         self._effects = ToolEffects(effects)
         self._single_user = _tasks.checked_flag("single_user", single_user)
         self._window, self._budget, self._has_memory = window, _tasks.checked_budget(budget), memory
-        self._ws = _tasks.opened(workspace, has_effects=bool(self._effects.by_tool))
+        self._boots = _tasks.checked_flag("boot", boot)
+        self._places = Places(workspace, tenant, has_effects=bool(self._effects.by_tool))
         self._running: tuple[PluginTask, History] | None = None
         self._boot: str | None = None
 
@@ -98,10 +103,10 @@ class DurableCapability(AbstractCapability[Any]):
     def get_instructions(self) -> Any:
         async def boot_text() -> str:
             if self._boot is None:  # once a run, so that the provider's cache hits
-                self._boot = await to_thread(self._task().boot)
+                self._boot = await in_thread(self._task().boot)
             return self._boot
 
-        return boot_text
+        return boot_text if self._boots else None
 
     def get_toolset(self) -> AbstractToolset[Any] | None:
         return _memory_tools(self._task) if self._has_memory else None
@@ -115,16 +120,24 @@ class DurableCapability(AbstractCapability[Any]):
         identity = prompt, said, ctx.user_id, _identity_of(ctx.deps)
         window = self._window(ctx) if callable(self._window) else self._window
         turns = tuple(filter(None, [*(message.run_id for message in ctx.messages), ctx.run_id]))
-        owner = Owner(self._single_user, _user(ctx.user_id), window, _chosen_id(ctx.conversation_id), turns)
-        task = PluginTask(self._ws, ctx.agent.name if ctx.agent else None, prompt, identity, self._budget, owner)
+        ws = await in_thread(self._places.of, ctx, is_start=True)
+        user = ws.tenant if _user(ctx.user_id) is None else ctx.user_id
+        owner = Owner(self._single_user, user, window, _chosen_id(ctx.conversation_id), turns)
+        task = await in_thread(
+            PluginTask, ws, ctx.agent.name if ctx.agent else None, prompt, identity, self._budget, owner
+        )
         self._running = task, History(task, ctx.messages)
         try:
-            await to_thread(task.begin, self._effects.interrupted)
+            await in_thread(task.begin, self._effects.interrupted)
             result: AgentRunResult[Any] = await handler()
             await self._record(result.all_messages())
-            await to_thread(task.finish, result.output)
+            await in_thread(task.finish, result.output)
+        except (Exception, asyncio.CancelledError) as error:
+            stopping = asyncio.wrap_future(started(partial(task.stop, type(error).__name__)))
+            await asyncio.wait([stopping], timeout=None if isinstance(error, Exception) else _STOPPING_SECONDS)
+            raise
         except BaseException as error:
-            task.stop(type(error).__name__)  # not awaited, since the run may have been cancelled
+            task.stop(type(error).__name__)  # it may not await again
             raise
         return result
 
@@ -132,7 +145,7 @@ class DurableCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         await self._record(request_context.messages)
-        request_context.messages = await to_thread(self._begun()[1].fitted, list(request_context.messages))
+        request_context.messages = await in_thread(self._begun()[1].fitted, list(request_context.messages))
         return request_context
 
     async def wrap_tool_execute(
@@ -152,7 +165,7 @@ class DurableCapability(AbstractCapability[Any]):
         return result
 
     async def _record(self, messages: Sequence[ModelMessage]) -> None:
-        await to_thread(self._begun()[1].record, list(messages))
+        await in_thread(self._begun()[1].record, list(messages))
 
 
 def _user(user_id: str | None) -> str | None:
@@ -179,7 +192,7 @@ def _identity_of(deps: object, depth: int = _DEPTH) -> object:
         return [_identity_of(each, depth - 1) for each in deps]
     if isinstance(deps, set | frozenset):
         return sorted((_identity_of(each, depth - 1) for each in deps), key=ascii)
-    fields = dict(deps) if isinstance(deps, Mapping) else _fields_of(deps)
+    fields = dict(deps) if isinstance(deps, Mapping) else fields_of(deps)
     is_data = fields is not None or depth == _DEPTH  # any other object may be a client, whose state changes
     marks = {
         str(name): _identity_of(each, depth - 1)
@@ -192,10 +205,6 @@ def _identity_of(deps: object, depth: int = _DEPTH) -> object:
 def _attributes(thing: object) -> dict[str, object]:
     slots = (name for kind in type(thing).__mro__ for name, each in vars(kind).items() if ismemberdescriptor(each))
     return {name: getattr(thing, name, None) for name in slots} | dict(getattr(thing, "__dict__", {}))
-
-
-def _fields_of(value: object) -> dict[str, Any] | None:
-    return dict(value) if isinstance(value, dict) else data.fields_of(value, init_only=True)
 
 
 # Memory
@@ -251,7 +260,7 @@ class _EffectsToolset(WrapperToolset[Any]):
                 elif not self.seen:
                     self._check_missing(name, names)
             self.seen.add(names)
-            self.effects.list_unprotected(self.task().ws, self.task().agent, names)
+            await in_thread(self.effects.list_unprotected, self.task().ws, self.task().agent, names)
         return tools
 
     def _check_missing(self, name: str, offered: frozenset[str]) -> None:
@@ -277,31 +286,39 @@ class _EffectsToolset(WrapperToolset[Any]):
             async with self.locks[key]:  # parallel calls with one key: the second gets the result of the first
                 return await self._once(EffectCall(effect, self.task(), key, arguments.stored), arguments, ctx, tool)
         except NotSent as error:
-            raise ToolFailed(f"{error} {error.hint}") from None
+            if isinstance(error, Waiting) and _can_pause(ctx):
+                raise ApprovalRequired(metadata={"approval": error.key}) from None
+            raise ToolFailed(error.words) from None
 
     async def _once(
         self, call: EffectCall, arguments: "_Arguments", ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        results = []
+        schema = _schema(tool)
+        relay = Tool(
+            lambda recorded: self.wrapped.call_tool(call.effect.tool, arguments.as_of(recorded), ctx, tool),
+            _code(schema, ctx),
+            is_async=True,
+            pauses=(ApprovalRequired,),
+            stored=lambda result: storable(result.return_value if isinstance(result, ToolReturn) else result),
+        )
+        sent = await call.asend(relay)
+        if sent.in_its_place:
+            return sent.in_its_place
+        if sent.is_replay:
+            return ToolReturn(as_declared(schema and schema.function, sent.result), content=call.replayed + sent.remark)
+        return (
+            ToolReturn(sent.result, content=sent.remark)
+            if sent.remark and not isinstance(sent.result, ToolReturn)
+            else sent.result
+        )
 
-        async def send(**recorded: Any) -> Any:
-            call.before_sending()
-            try:
-                result = await self.wrapped.call_tool(call.effect.tool, arguments.as_of(recorded), ctx, tool)
-            except ApprovalRequired as asking:
-                raise NotDone("The tool asked for approval first.") from asking
-            results.append(result)
-            return _storable(result.return_value if isinstance(result, ToolReturn) else result)
 
-        try:
-            stored = await call.once(call.task.ws, send, _code(tool, ctx))
-        except REFUSALS as error:
-            if isinstance(error.__cause__, ApprovalRequired):
-                raise error.__cause__ from None
-            raise call.explained(error) from None
-        if not call.task.owns(call.key):
-            return call.withheld
-        return results[0] if results else ToolReturn(shown(stored), content=call.replayed)
+def _can_pause(ctx: RunContext[Any]) -> bool:
+    """Whether the agent may end its run with requests for approval."""
+    pending: list[Any] = [ctx.agent and ctx.agent.output_type]
+    for each in pending:
+        pending += each if isinstance(each, list | tuple) else get_args(each)
+    return any(each is DeferredToolRequests for each in pending)
 
 
 def _check(effect: ToolEffect, tool: ToolsetTool[Any]) -> None:
@@ -313,11 +330,16 @@ def _check(effect: ToolEffect, tool: ToolsetTool[Any]) -> None:
     effect.check({"deps", *_parameters(tool)})
 
 
-def _code(tool: Any, ctx: RunContext[Any]) -> dict[str, object]:
-    """The tool's function, bound to the deps if it takes them. A server's tool has none."""
+def _schema(tool: Any) -> Any:
+    """What pydantic-ai knows of the tool's function. A server's tool has none."""
     while hasattr(tool, "source_tool"):
         tool = tool.source_tool
-    if (schema := getattr(getattr(tool, "call_func", None), "__self__", None)) is None:
+    return getattr(getattr(tool, "call_func", None), "__self__", None)
+
+
+def _code(schema: Any, ctx: RunContext[Any]) -> dict[str, object]:
+    """The tool's function, bound to the deps if it takes them."""
+    if schema is None:
         return {}
     function = schema.function
     return (
@@ -329,41 +351,19 @@ def _parameters(tool: ToolsetTool[Any]) -> list[str]:
     return list(tool.tool_def.parameters_json_schema.get("properties", ()))
 
 
-class _Arguments:
+class _Arguments(Arguments):
     """A call's arguments as the model sees them: where a tool takes one object, they are its fields."""
 
     def __init__(self, validated: dict[str, Any], tool: ToolsetTool[Any]) -> None:
-        self._validated, self.given = validated, validated
+        self._validated, given = validated, validated
         self._whole: str | None = None
         if len(validated) == 1:
             ((name, value),) = validated.items()
-            if name not in _parameters(tool) and (fields := _fields_of(value)) is not None:
-                self._whole, self.given = name, fields
-        self.stored = {name: _storable(value) for name, value in self.given.items()}
+            if name not in _parameters(tool) and (fields := fields_of(value)) is not None:
+                self._whole, given = name, fields
+        super().__init__(given)
 
     def as_of(self, recorded: dict[str, Any]) -> dict[str, Any]:
-        """The arguments for the tool, with the recorded values wherever the ledger has others."""
-        changed = {name: value for name, value in recorded.items() if value is not self.stored[name]}
-        if not changed:
+        if (values := super().as_of(recorded)) is self.given:
             return self._validated
-        values = self.given | {name: self._typed(name, value) for name, value in changed.items()}
         return {self._whole: with_fields(self._validated[self._whole], values)} if self._whole else values
-
-    def _typed(self, name: str, recorded: Any) -> Any:
-        stored = data.encode(recorded)
-        return self.given[name] if stored == data.encode(self.stored[name]) else restored(self.given[name], stored)
-
-
-def _storable(value: Any) -> Any:
-    """The value if the ledger can keep it, or else the form in which pydantic would send it."""
-    try:
-        data.encode(value)
-    except data.NoStoredForm:
-        if isinstance(value, set | frozenset):  # whose order changes from one process to the next
-            return sorted(map(_storable, value), key=repr)
-        if isinstance(value, list | tuple):
-            return list(map(_storable, value))
-        if (fields := _fields_of(value)) is not None:
-            return {name: _storable(each) for name, each in fields.items()}
-        return to_jsonable_python(value, fallback=lambda other: f"<{type(other).__name__}>")
-    return value

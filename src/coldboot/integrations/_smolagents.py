@@ -33,16 +33,19 @@ from coldboot.base.disk import AnyPath
 from coldboot.base.errors import BadInput, Error, Refused, Untrusted
 from coldboot.base.rights import CONVERSATION_SERVICES
 from coldboot.context.window.messages import WindowMessage
-from coldboot.integrations import _effects, _tasks
+from coldboot.effects.model import ResultNotStored
 from coldboot.integrations import _smolagents_code as code
-from coldboot.integrations._effects import REFUSALS, Declared, EffectCall, ToolEffect, ToolEffects
+from coldboot.integrations import _tasks
+from coldboot.integrations._effects import Declared, EffectCall, NotSent, Tool, ToolEffect, ToolEffects
 from coldboot.integrations._owners import Owner
+from coldboot.integrations._places import Places, ToTenant
 from coldboot.integrations._tasks import PluginTask
+from coldboot.integrations._values import as_declared
 from coldboot.runtime.host.cell_entries import Cell
 from coldboot.runtime.host.runtime import check_timeout
 from coldboot.runtime.sandbox import bubblewrap
 from coldboot.store import branches, callers
-from coldboot.store.location import state_of
+from coldboot.store.location import state_for
 from coldboot.store.model import check_key
 from coldboot.store.transaction import retried
 from coldboot.workspace.facade import Workspace, on_branch
@@ -65,7 +68,7 @@ class DurableExecutor(PythonExecutor):  # type: ignore[misc]
     Cells are real Python, not smolagents' restricted interpreter, so they run in the sandbox unless `unconfined` is
     set. `effects` maps a tool's name to its key template, or to the keyword arguments of `ws.effects.wrap`. A run sees
     nothing of another unless it has `reset=False` or the same `user`, or `single_user` says that the workspace is one
-    user's.
+    user's. `tenant` is a function from the run's `additional_args` to the name of its tenant.
     """
 
     def __init__(
@@ -78,6 +81,8 @@ class DurableExecutor(PythonExecutor):  # type: ignore[misc]
         budget: int = _tasks.BUDGET,
         user: str | None = None,
         single_user: bool = False,
+        tenant: ToTenant = None,
+        boot: bool = True,
     ) -> None:
         self._user = None if user is None else check_key("user", user)
         self._single_user = _tasks.checked_flag("single_user", single_user)
@@ -85,7 +90,9 @@ class DurableExecutor(PythonExecutor):  # type: ignore[misc]
         self._budget = _tasks.checked_budget(budget)
         runtime = _runtime_for(workspace, unconfined is True)
         self._timeout = _UNCONFINED_SECONDS if timeout is None and runtime != "sandbox" else timeout
-        self._home = self._ws = _tasks.opened(workspace, has_effects=bool(self._effects.by_tool), runtime=runtime)
+        self._boots = _tasks.checked_flag("boot", boot)
+        self._places = Places(workspace, tenant, has_effects=bool(self._effects.by_tool), runtime=runtime)
+        self._home = self._ws = self._places.home
         check_timeout(timeout)
         self._owns_home = self._home is not workspace
         self._watched = weakref.WeakSet[CodeAgent]()
@@ -122,11 +129,19 @@ class DurableExecutor(PythonExecutor):  # type: ignore[misc]
                 hint="Give each agent a DurableExecutor of its own. They can share a workspace.",
             )
         prompt, earlier = (agent.task, _earlier_tasks(agent)) if agent else ("", [])
+        caller, last_tenant = _tasks.calling_task(), self._home.tenant
+        if self._places.has_tenants and caller and caller.ws.tenant is not None:  # a managed agent has its manager's
+            self._home = self._places.home.tenants.open(caller.ws.tenant)
+        else:
+            self._home = self._places.of(_locals_of_run(self).get("additional_args") or {}, is_start=True)
+        is_anothers = self._home.tenant != last_tenant
+        if is_anothers and earlier:
+            raise Refused("This agent's memory is of another tenant's run.", hint="Run it with reset=True.")
         before = self._branch if earlier and agent is last_agent else None  # that of the turn which this one follows
         self._branch = None
         # With no agent there are no conversations: the caller drives the workspace itself.
-        owner = Owner(self._single_user or agent is None, self._user)
-        self._sort_arguments(is_new=not (owner.single_user or owner.user or before))
+        owner = Owner(self._single_user or agent is None, self._user or self._home.tenant)
+        self._sort_arguments(is_new=is_anothers or not (owner.single_user or owner.user or before))
         self._ws = self._workspace_for(agent, owner)
         said = [*(each for each in earlier if each != prompt), prompt]
         identity = _ADDRESS.sub("", "\0".join(filter(None, [owner.user, *said])))
@@ -192,7 +207,7 @@ class DurableExecutor(PythonExecutor):  # type: ignore[misc]
 
     def _brief_agent(self, agent: CodeAgent, task: PluginTask) -> None:
         has_forgotten = task.is_resumed and agent.task not in _earlier_tasks(agent)
-        _add_to_memory(agent, task.boot(self._ws), task.shown() if has_forgotten else [])
+        _add_to_memory(agent, task.boot(self._ws) if self._boots else "", task.shown() if has_forgotten else [])
         if agent.task.strip():
             task.add("user", agent.task)
         if agent not in self._watched:
@@ -338,7 +353,7 @@ class _OwnBranch:
     def __init__(self, task: PluginTask, before: "_OwnBranch | None") -> None:
         home, name = task.ws, f"plugin-{task.memory}"
         self.task = task
-        self._folder = Path(os.path.realpath(state_of(home.path)), "conversations", task.memory)
+        self._folder = Path(os.path.realpath(state_for(home.path, internals(home).store)), "conversations", task.memory)
         self._last_entry: int | None = None
         if not exists(home, name):
             session = internals(home).session
@@ -420,26 +435,20 @@ def _by_name(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[s
 
 
 def _once(call: EffectCall, tool: Any, ws: Workspace, tell: Callable[[str], None]) -> Any:
-    results = []
-
-    def send(**recorded: Any) -> Any:
-        call.before_sending()
-        results.append(tool(**recorded))
-        return results[0]
-
+    forward = getattr(tool, "forward", None)
     try:
-        stored = call.once(ws, send, {"tool.forward": tool.forward} if hasattr(tool, "forward") else {})
-    except REFUSALS as error:
-        told = call.explained(error)
-        tell(f"[{told} {told.hint}]")
-        raise RuntimeError(f"{told} {told.hint}") from None
-    if not call.task.owns(call.key):  # raised, since text in its place could pass for the result
-        tell(call.withheld)
-        raise RuntimeError(call.withheld)
-    if results:
-        return results[0]
-    tell(call.replayed)
-    return _effects.shown(stored)
+        sent = call.send(Tool(lambda recorded: tool(**recorded), {"tool.forward": forward} if forward else {}), ws)
+    except NotSent as told:
+        tell(f"[{told.words}]")
+        raise RuntimeError(told.words) from None
+    if sent.in_its_place and not isinstance(
+        sent.result, ResultNotStored
+    ):  # text in its place could pass for the result
+        tell(sent.in_its_place)
+        raise RuntimeError(sent.in_its_place)
+    for words in filter(None, [call.replayed if sent.is_replay else "", sent.remark]):
+        tell(words)
+    return sent.in_its_place or (as_declared(forward, sent.result) if sent.is_replay else sent.result)
 
 
 # Reaching the agent. smolagents hands an executor only tools, variables and code, and a resumed agent needs more.
@@ -491,7 +500,7 @@ def _earlier_tasks(agent: CodeAgent) -> list[str]:
 
 def _add_to_memory(agent: CodeAgent, boot: str, earlier: Sequence[WindowMessage]) -> None:
     """Add the boot text to the system prompt, which `run` has just made afresh, and earlier steps before the task."""
-    agent.memory.system_prompt.system_prompt += f"\n\n{boot}"
+    agent.memory.system_prompt.system_prompt += boot and f"\n\n{boot}"
     if earlier:
         agent.memory.steps.insert(-1, EarlierSteps([_turn(each, agent.code_block_tags) for each in earlier]))
 

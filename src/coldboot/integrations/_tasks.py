@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -16,8 +16,7 @@ from typing import Any
 from coldboot.agent.replies import watch_for_keys
 from coldboot.base import secrets
 from coldboot.base.config import BootSettings
-from coldboot.base.disk import AnyPath
-from coldboot.base.errors import BadInput, Conflict, Error, NotFound
+from coldboot.base.errors import BadInput, Conflict, Error
 from coldboot.base.secrets.model import MARKS
 from coldboot.base.text import one_line
 from coldboot.context import history
@@ -38,7 +37,6 @@ from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Space
 from coldboot.store.runs import Runs, new_id
 from coldboot.store.transaction import Mode, retried
-from coldboot.workspace import projects
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
 
@@ -71,12 +69,13 @@ _log = logging.getLogger("coldboot")
 class _RunUsers:
     """The tasks in a workspace's run. It has one run at a time, so tasks that overlap share it."""
 
+    lock: "threading.RLock" = field(default_factory=threading.RLock)
     tasks: int = 0
     is_ours: bool = False  # a task opened it, so the last one hands off. The host's own run is the host's to close
 
 
 _run_users: "weakref.WeakKeyDictionary[Runs, _RunUsers]" = weakref.WeakKeyDictionary()
-_run_lock = threading.RLock()
+_run_lock = threading.Lock()
 _calling_a_tool: ContextVar["PluginTask | None"] = ContextVar("task", default=None)
 
 
@@ -166,6 +165,7 @@ class PluginTask:
         session = self._inner.session
         with _run_lock:
             run = _run_users.setdefault(session.runs, _RunUsers())
+        with run.lock:
             if not run.tasks:
                 run.is_ours = session.runs.current is None
                 if run.is_ours:
@@ -254,6 +254,10 @@ class PluginTask:
             return text[start:]
         return f"{text[start:end]}\n[{len(text) - end:,} more characters, from start={end}.]"
 
+    @property
+    def is_operator(self) -> bool:
+        return self.owner.single_user and self.ws.tenant is None
+
     def adopt(self, key: str, arguments: Mapping[str, Any]) -> None:
         """Make an effect this task's own, as it is sent or put up for approval."""
         if not self.owner.single_user:
@@ -315,14 +319,25 @@ class PluginTask:
             _log.warning("coldboot: no handoff was written. %s", error)
 
     def _leave_run(self, handoff: str, for_the_log: str | None = None) -> None:
-        with self._lock, _run_lock:
+        with self._lock:
             run, self._run, self._is_over = self._run, None, True
-            if run is None:
-                return
+        if run is None:
+            return
+        with run.lock:
             run.tasks -= 1
             self._claim.release()
             if not run.tasks and run.is_ours and self.ws.run is not None:
                 hand_off(self._inner.session, self._inner.ledger, handoff, summary=for_the_log)
+
+
+def page_for_tenant(ws: Workspace, prompt: str) -> str:
+    """The boot page of a tenant's session, with its own effects and notes, and nothing of the project's work."""
+    task = PluginTask(ws, None, prompt, None, BUDGET, Owner(user=ws.tenant))
+    try:
+        task.begin(lambda tool: "")
+        return task.boot()
+    finally:
+        task.finish("")
 
 
 def calling_task() -> PluginTask | None:
@@ -343,19 +358,6 @@ def _redact(text: str) -> secrets.Redacted:
 
 
 # A plug-in's options
-
-
-def opened(where: Workspace | AnyPath | None, *, has_effects: bool, **options: Any) -> Workspace:
-    """The workspace that a plug-in was given, or the one in that folder, which is made if need be."""
-    if isinstance(where, Workspace):
-        return where
-    try:
-        return projects.open(where, create=False, **options)
-    except NotFound:
-        ws = projects.open(where, **options)
-    if has_effects:  # in the wrong folder it would pay again
-        _log.warning("coldboot: made a new workspace in %s, which knows of no earlier effect.", ws.path)
-    return ws
 
 
 def checked_budget(budget: object) -> int:

@@ -23,7 +23,7 @@ from coldboot.effects.register import EFFECTS, INTENT, Register, settles_in
 from coldboot.jobs import jobs, process, records
 from coldboot.jobs.process import Flag
 from coldboot.jobs.records import DONE, FAILED, LEASES, PARKED, QUEUED, RETRYING, RUNNING, JobFacts, JobRecord
-from coldboot.store import address, runs
+from coldboot.store import location, runs
 from coldboot.store.claims import Claim, Leases
 from coldboot.store.kinds import Kind
 from coldboot.store.model import JOBS, Author, Liveness
@@ -212,7 +212,7 @@ class JobAttempt:
 
     def _environment(self) -> dict[str, str]:
         return {
-            **address.environment_for_child(self._store.address),
+            **location.environment_for(self._shared.project, self._store),
             **telemetry.variables(),
             "COLDBOOT_RUN": self._job.id,
             "COLDBOOT_ACTOR": self._job.actor,
@@ -305,7 +305,7 @@ class JobAttempt:
                 transaction.attach(name, content)
 
         words = (ended.reason and f"The job failed: {ended.reason}.") or outcome.words
-        if ended.status in (DONE, FAILED) and git.writes_back():
+        if ended.status in (DONE, FAILED) and git.writes_back() and not self._store.tenant:
             # The job is not done before its work has landed, so its end gets an entry after the handoff's.
             if is_held:
                 hand_off(session, ledger, words, writes_back=False)

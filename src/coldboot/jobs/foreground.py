@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
-from coldboot.base.errors import BadInput
+from coldboot.base.errors import BadInput, NotFound
 from coldboot.jobs import attempt, records, routines
 from coldboot.jobs.attempt import JobAttempt
+from coldboot.jobs.jobs import Jobs
+from coldboot.jobs.overview import Job
 from coldboot.jobs.process import Flag
 from coldboot.jobs.records import ACTIVE, QUEUED, RETRYING, UNDER_WAY, JobRecord
 from coldboot.store.session import Session
+from coldboot.workspace import tenants
 
 
 class Foreground:
@@ -66,6 +69,19 @@ class Foreground:
         if unusable:
             raise unusable
         return list(dict.fromkeys(ran))
+
+    def run_tenants(self, queues: list[str]) -> list[Job]:
+        """Run every tenant's jobs of these queues that can go on, and return them as they ended."""
+        ran: list[Job] = []
+        with self._heeding_signals():
+            for name in tenants.with_jobs(self._session):
+                with suppress(NotFound), tenants.session_of(self._session, name) as session:
+                    theirs, ids = Foreground(session, self._show), list[str]()
+                    theirs._halt = self._halt
+                    while not self._halt.is_set and (more := theirs._run_waiting(queues, lambda job: True)):
+                        ids += more
+                    ran += map(Jobs(session).get, dict.fromkeys(ids))
+        return ran
 
     def _run_waiting(self, queues: list[str], is_wanted: Callable[[JobRecord], bool]) -> list[str]:
         for job in routines.sleepers(self._store):

@@ -195,6 +195,7 @@ def is_served(store: Store, queue: str) -> bool:
 
 
 def _workers(store: Store, running: list[Job]) -> list[WorkerStatus]:
+    store = store.home or store  # the project's workers serve its tenants too
     known = store.tagged(WORKERS, "")
     holders = Leases(store, HEARTBEATS).holders() if known else {}
     return [

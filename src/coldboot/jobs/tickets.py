@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +54,7 @@ class Tickets:
         # DBOS keeps one concurrency for a queue, so workers that differ need queues of their own.
         self._lane = f"{','.join(sorted(queues))}/{concurrency}"
         self._backlog: dict[tuple[int, str], None] = {}
+        self.of_tenants: Collection[str] = ()  # what stands for each of their queued jobs, the oldest first
 
     def start(self, database: Database, serve: Callable[[str], None]) -> None:
         """Launch DBOS. From here on `serve` is called with jobs' ids, in its threads."""
@@ -89,7 +90,8 @@ class Tickets:
         if room < _WINDOW // 2:
             return
         issued = {each.workflow_id for each in tickets} - spent
-        for name, job in islice(self._waiting(issued), room):
+        theirs = ((name, job) for job in self.of_tenants if (name := f"{self._lane}/0/{job}") not in issued)
+        for name, job in islice(filter(None, chain.from_iterable(zip_longest(self._waiting(issued), theirs))), room):
             with SetWorkflowID(name):  # so that workers which feed at once issue one ticket
                 DBOS.enqueue_workflow(self._lane, self._ticket, job)
 
@@ -106,6 +108,8 @@ class Tickets:
                 del self._backlog[seq, job]
 
     def _is_unclaimed(self, id: str, seq: int) -> bool:
+        if id in self.of_tenants:
+            return True
         job = records.find_job(self._store, id)
         return job is not None and job.seq == seq
 

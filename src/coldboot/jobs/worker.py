@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from coldboot.base import libraries
-from coldboot.base.errors import Conflict, StoreError, Unreachable
+from coldboot.base.errors import Conflict, NotFound, StoreError, Unreachable
 from coldboot.jobs import attempt, records, routines
 from coldboot.jobs.attempt import JobAttempt
 from coldboot.jobs.process import Flag
@@ -27,6 +27,7 @@ from coldboot.store.model import Liveness
 from coldboot.store.session import Session
 from coldboot.store.store import Store
 from coldboot.store.transaction import Transaction
+from coldboot.workspace import tenants
 
 with libraries.needing("routines"):
     from dbos import error as dbos_errors
@@ -36,6 +37,8 @@ with libraries.needing("routines"):
 
 _LOOK_SECONDS, _GOODBYE_SECONDS = 0.5, 5
 _MOST_REFUSALS = 6
+_OF_A_TENANT = "~"  # no job's id has it
+_MOST_OF_A_TENANT = 64  # of its queued jobs, at one look
 _LEVELS = {DONE: logging.INFO, FAILED: logging.ERROR}
 _FORGOTTEN_AFTER_SECONDS = 600  # until then, `status` shows a worker that is dead or paused
 _log = logging.getLogger("coldboot.worker")
@@ -67,6 +70,7 @@ class Worker:
         self._tickets = Tickets(self._store, self.id, self._queues, concurrency)
         self._reserve = threading.Semaphore(concurrency)  # places for takeovers, which wait behind no other job
         self._suspects: set[str | None] = set()  # the leases of the jobs that were abandoned at the last look
+        self._tenants_suspects: set[str | None] = set()
         self._serving = 0
         self._change = threading.Condition()
         self._draining, self._halt = Flag(), Flag()
@@ -85,7 +89,7 @@ class Worker:
             try:
                 self._start(database)
                 # Threads of their own, since DBOS waits out an outage inside its calls.
-                for chore in (self._take_over, self._schedule, self._feed):
+                for chore in (self._take_over, self._schedule, self._feed, self._look_after_tenants):
                     _in_background(self._repeat, chore)
                 self._draining.wait()
                 self._drain()
@@ -158,11 +162,27 @@ class Worker:
 
     def _take_over(self) -> None:
         """Run the jobs that are abandoned at two looks in a row. After an outage, a lease may be a moment late."""
-        suspects, self._suspects = self._suspects, set()
-        for job in attempt.abandoned(self._store, self._queues):
-            self._suspects.add(job.lease)
-            if job.lease in suspects and self._reserve.acquire(blocking=False):
-                _in_background(self._serve_in_reserve, job.id)
+        self._suspects = self._suspect(self._store, self._suspects)
+
+    def _suspect(self, store: Store, earlier: set[str | None]) -> set[str | None]:
+        abandoned = attempt.abandoned(store, self._queues)
+        for job in abandoned:
+            if job.lease in earlier and self._reserve.acquire(blocking=False):
+                _in_background(self._serve_in_reserve, _ticket_for(store, job.seq, job.id))
+        return {job.lease for job in abandoned}
+
+    def _look_after_tenants(self) -> None:
+        """Do for each tenant with unfinished jobs what the other chores do for the project."""
+        began, suspects, queued = time.monotonic(), set[str | None](), []
+        for name in tenants.with_jobs(self._session):
+            with self._logging_errors(), suppress(NotFound), tenants.session_of(self._session, name) as session:
+                for job in routines.sleepers(store := session.store):
+                    routines.wake(store, job, records.now())
+                suspects |= self._suspect(store, self._tenants_suspects)
+                backlog = records.backlog(store, self._queues)[:_MOST_OF_A_TENANT]
+                queued += [(store.entry(seq).at, _ticket_for(store, seq, id)) for seq, id in backlog]
+        self._tenants_suspects, self._tickets.of_tenants = suspects, dict.fromkeys(job for _, job in sorted(queued))
+        self._draining.wait(3 * (time.monotonic() - began))  # so that many parked jobs do not keep it busy
 
     # Jobs
 
@@ -172,21 +192,30 @@ class Worker:
         finally:
             self._reserve.release()
 
-    def _serve(self, id: str) -> None:
-        with self._counted(), self._logging_errors(job=id):
-            attempt.refuse_if_behind(self._session)
-            if not self._draining.is_set and (claim := attempt.claim(self._store, id, self.id)):
-                self._attempt(claim)
+    def _serve(self, ticket: str) -> None:
+        with self._counted(), self._logging_errors(job=ticket):
+            ref, is_a_tenants, seq = ticket.partition(_OF_A_TENANT)
+            if not is_a_tenants:
+                self._claim(self._session, ticket)
+            elif (name := tenants.directory_of(self._session).name_of(ref)) is not None:
+                with suppress(NotFound), tenants.session_of(self._session, name) as session:
+                    self._claim(session, session.store.facts(int(seq), records.JobFacts).job)
 
-    def _attempt(self, claim: attempt.ClaimedJob) -> None:
+    def _claim(self, session: Session, id: str) -> None:
+        attempt.refuse_if_behind(session)
+        if not self._draining.is_set and (claim := attempt.claim(session.store, id, self.id)):
+            self._attempt(session, claim)
+
+    def _attempt(self, session: Session, claim: attempt.ClaimedJob) -> None:
         job, began = claim.job, time.monotonic()
         about = {"job": job.id, "routine": job.routine, "attempt": job.attempts}
+        about |= {"tenant": session.store.tenant.ref} if session.store.tenant else {}
         _log_event("job.started", **about, taken_from=claim.taken_from)
 
         def echo(text: str) -> None:
             _log_event("job.output", **about, text=text)
 
-        ended = JobAttempt(self._session, claim, echo, self._halt).run()
+        ended = JobAttempt(session, claim, echo, self._halt).run()
         status, reason = (ended.status, ended.reason) if ended else ("lost", "it was taken over or cancelled")
         seconds = round(time.monotonic() - began, 3)
         _log_event(f"job.{status}", _LEVELS.get(status, logging.WARNING), **about, reason=reason, seconds=seconds)
@@ -211,6 +240,11 @@ class Worker:
             name = "store.unreachable" if isinstance(error, Unreachable) else "error"
             message = f"{type(error).__name__}: {getattr(error, 'orig', error)}"
             _log_event(name, logging.ERROR, job=job, message=message, hint=getattr(error, "hint", None))
+
+
+def _ticket_for(store: Store, seq: int, job: str) -> str:
+    """A tenant's goes by its entry, since a job's id may tell of the customer and the queue is not erased with them."""
+    return f"{store.tenant.ref}{_OF_A_TENANT}{seq}" if store.tenant else job
 
 
 def _exit_anyway(status: int) -> None:

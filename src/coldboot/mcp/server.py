@@ -42,7 +42,9 @@ _MOST_WARNINGS = 10
 _warnings_of_the_call: ContextVar[list[str]] = ContextVar("warnings")
 
 
-def serve(folder: Path, *, branch: str | None, actor: str | None, run: str | None, is_for_coding: bool) -> None:
+def serve(
+    folder: Path, *, branch: str | None, actor: str | None, run: str | None, tenant: str | None, is_for_coding: bool
+) -> None:
     """Answer calls until the client closes standard input."""
     inherited_run = os.environ.pop("COLDBOOT_RUN", None)  # or it would be joined again after its handoff
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would wait for the thread that reads standard input
@@ -53,7 +55,8 @@ def serve(folder: Path, *, branch: str | None, actor: str | None, run: str | Non
     def list_tools() -> list[Json]:
         return [tool.listing() for tool in tools.values()]
 
-    with closing(Dispatcher(folder, tools, branch=branch, actor=actor, run=run or inherited_run or None)) as dispatcher:
+    run = run or inherited_run or None
+    with closing(Dispatcher(folder, tools, branch=branch, actor=actor, run=run, tenant=tenant)) as dispatcher:
         server = protocol.Server("coldboot", version("coldboot"), _INSTRUCTIONS, list_tools, dispatcher.call)
         anyio.run(protocol.serve, server)
 
@@ -74,8 +77,16 @@ class Dispatcher:
     """
 
     def __init__(
-        self, folder: Path, tools: Mapping[str, type[Tool]], *, branch: str | None, actor: str | None, run: str | None
+        self,
+        folder: Path,
+        tools: Mapping[str, type[Tool]],
+        *,
+        branch: str | None,
+        actor: str | None,
+        run: str | None,
+        tenant: str | None = None,
     ) -> None:
+        self._tenant = tenant
         self._folder, self._tools = folder, tools
         self._branch = branch
         self._named_run = run
@@ -156,7 +167,13 @@ class Dispatcher:
 
     def _open(self, caller: Caller) -> Workspace:
         return coldboot.open(
-            caller.project, actor=caller.actor, branch=self._branch, run=caller.run, runtime="worker", create=False
+            caller.project,
+            actor=caller.actor,
+            branch=self._branch,
+            run=caller.run,
+            runtime="worker",
+            tenant=self._tenant,
+            create=False,
         )
 
     def _use(self, tool: Tool, caller: Caller) -> ToolAnswer:

@@ -252,7 +252,7 @@ def _run(session: Session, check: CheckDefinition) -> Evidence:
     stamps, snapshot, fingerprint = tree.stamps(coverage), tree.snapshot(coverage), tree.fingerprint(coverage)
     began = time.monotonic()
     status, output = _execute(
-        check.run, session.project, check.timeout, environment_for_check(session.store, session.branch)
+        check.run, session.project, check.timeout, environment_for_check(session.project, session.store, session.branch)
     )
     seconds = round(time.monotonic() - began, 2)
     afterwards = Tree(session.project)

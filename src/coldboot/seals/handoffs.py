@@ -10,9 +10,9 @@ from coldboot.store.session import Session
 
 
 def seal_handoff(session: Session) -> None:
-    """Seal, if the user has a key. A failure is only a warning, since the handoff is stored and has to reach git."""
+    """Seal, unless it is a tenant or there is no key. A failure only warns, since the handoff has to reach git."""
     try:
-        if _has_key(session):
+        if not session.store.tenant and _has_key(session):
             from coldboot.seals.journal import SealedJournal
             from coldboot.seals.seals import open_sealer
 

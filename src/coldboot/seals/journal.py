@@ -46,7 +46,7 @@ class SealedJournal:
     def place(self) -> str:
         """Where the store is, which tells it from a copy."""
         address = self.store.address
-        return address.place if address else str(location.state_of(self.session.project))
+        return address.place if address else str(location.state_for(self.session.project, self.store))
 
     @cached_property
     def sealed_here(self) -> int:

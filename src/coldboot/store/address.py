@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from urllib.parse import unquote, urlencode
 
@@ -43,6 +43,12 @@ class Address:
     def queue_schema(self) -> str:
         """Where workers keep their queue. Each workspace has its own."""
         return "coldboot_queue_" + sha256(f"{self.schema} {self.workspace}".encode()).hexdigest()[:16]
+
+    def of_tenant(self, ref: str) -> "Address":
+        """That of a tenant's store, or with no `ref`, of their directory. No URL can name either."""
+        workspace = f"\1{sha256(self.workspace.encode()).hexdigest()[:32]}/{ref}"
+        shown = f"{self.shown} ({f'tenant {ref}' if ref else 'its tenants'})"
+        return replace(self, workspace=workspace, is_named=True, shown=shown, place=f"{self.place}#{ref}")
 
     def without_password(self, text: str) -> str:
         """Mask the password. One that could be a word, such as `postgres`, is masked only in a URL or a setting."""

@@ -26,7 +26,7 @@ from coldboot.store import blobs, chain, formats, ledger_mark, removals, state_f
 from coldboot.store.address import VARIABLE, Address
 from coldboot.store.backend import Backend, PartRow, Reader, StoredBlob, Writer
 from coldboot.store.kinds import Kind
-from coldboot.store.location import HISTORY, Location, is_mirrored
+from coldboot.store.location import HISTORY, Location
 from coldboot.store.model import Bytes
 from coldboot.store.queries import Snapshot
 from coldboot.store.sqlite import folder
@@ -178,14 +178,14 @@ def import_archive(
         if address:
             with _local_store(state) as local:  # it goes out of use, so its effects have to come along
                 carry_over(local)
-            was_damaged, kept = _install_on_server(address, location.project, new, take_over, progress), None
+            was_damaged, kept = _install_on_server(address, location, new, take_over, progress), None
         else:
             with folder.no_writers(state):
                 was_damaged = take_over()
                 removals.add_to_list(draft, removals.recorded_in(new))
                 new.close()
                 if archive.is_from_server or state_folder.has_moved(state):  # effects may have gone on there since
-                    ledger_mark.note_move(state)
+                    ledger_mark.note_move(location.marks)
                 kept = folder.install(draft, state, keep_old=was_damaged)
         stack.close()
         if not address:
@@ -196,7 +196,7 @@ def import_archive(
         wait = "Unless the mirror has them, new effects wait until a person runs `coldboot effects accept`."
         where = f" It is now {kept}: delete that when you no longer need it." if kept else ""
         warnings.warn(f"{message}. {wait}{where}", LedgerWarning, stacklevel=3)
-    if is_mirrored(location.project):
+    if location.is_mirrored:
         message = (
             f"The mirror is on. What {HISTORY}/ holds will be taken in on top of the import, and the "
             "imported notes, effects and handoffs will be written there, for git to track."
@@ -230,7 +230,8 @@ def _take_over(location: Location, replace: bool, carry_over: Callable[[Store | 
         with closing(location.open(create=False, to_replace=True)) as old:
             if not replace and _has_own_work(old):
                 raise Refused(
-                    f"{old.address or location.project} already has a workspace, with {old.head()} entries. "
+                    f"{f'The tenant {old.tenant.name!r}' if old.tenant else old.address or location.project} "
+                    f"already has a workspace, with {old.head()} entries. "
                     "Nothing was changed.",
                     hint="Import it elsewhere, or pass --replace: that discards all of it but its effects.",
                 )
@@ -292,13 +293,14 @@ def _finish_erasing(state: Path) -> None:
 
 
 def _install_on_server(
-    address: Address, project: Path, new: Store, take_over: Callable[[], bool], progress: Progress | None
+    address: Address, location: Location, new: Store, take_over: Callable[[], bool], progress: Progress | None
 ) -> bool:
     """Copy a checked store to the server, in one transaction. Returns what `take_over` did."""
     from coldboot.store.postgres import owner
     from coldboot.store.postgres.backend import fingerprint, replacing
 
     # First without the lock, since reading beside it takes a second connection, which a pooler may not have.
+    project = location.project
     before, was_damaged = fingerprint(address, project), take_over()
     with replacing(address, project) as replacement:
         if replacement.fingerprint != before:
@@ -307,7 +309,7 @@ def _install_on_server(
             stored = ((each, reader.blobs.get(each)) for each in reader.blobs.addresses())
             with replacement.filling(new.journal_id, new.notice(), stored) as writer:
                 _copy_entries(reader, writer, progress)
-    Location(project, address).mark_as_moved()
+    location.mark_as_moved()
     owner.write_id(project, replacement.owner)
     return was_damaged
 

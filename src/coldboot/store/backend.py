@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
+from coldboot.store.address import Address
 from coldboot.store.model import Bytes, EntryRow, Head, Liveness, Search, Version
 
 _Result = TypeVar("_Result")
@@ -245,6 +246,11 @@ class Backend(Protocol):
 
     def stage(self) -> Staging: ...
 
+    # Tenants
+
+    def drop(self, first: Callable[[Reader], None]) -> None:
+        """Call `first` under the write lock, and unless it raises, remove the workspace before any other write."""
+
     # Giving space back
 
     def steady(self) -> AbstractContextManager[None]:
@@ -271,3 +277,13 @@ class Backend(Protocol):
         """A warning that belongs to this copy of the store and not to its journal."""
 
     def set_notice(self, text: str | None) -> None: ...
+
+
+class ServerBackend(Backend, Protocol):
+    """One that has an address. Its tenants' workspaces use its connections, so close those first."""
+
+    def beside(self, address: Address, *, create: bool) -> Backend:
+        """Another workspace on the same server. Raises NotFound if there is none, unless it may `create` it."""
+
+    def tenants_with_open(self, space: str) -> list[str]:
+        """The refs of its tenants that have a key with a watched tag."""

@@ -38,8 +38,8 @@ class KeyValues:
     def get(self, key: str) -> Item | None:
         """A key's value and version, or None if it has none."""
         check_key("key", key)
-        if cell := self._session.cell():
-            record = cell.transaction.get(KV, key)
+        if enclosing := self._session.enclosing():
+            record = enclosing.get(KV, key)
         else:
             record = self._session.store.record(KV, key, on=self._session.branch)
             if record:
@@ -67,10 +67,10 @@ class KeyValues:
                 f"The value for {key!r} cannot be stored: {problem}.",
                 hint="Keep small JSON data here, and the rest in ws.vars.",
             ) from None
-        if cell := self._session.cell():
-            self._compare(cell.transaction, key, if_version)
-            cell.transaction.put(KV, key, stored)
-            return cell.transaction.as_of + 1
+        if enclosing := self._session.enclosing():
+            self._compare(enclosing, key, if_version)
+            enclosing.put(KV, key, stored)
+            return enclosing.as_of + 1
         with self._session.begin() as transaction:
             self._compare(transaction, key, if_version)
             transaction.put(KV, key, stored, mode=Mode.BLIND)
@@ -79,14 +79,14 @@ class KeyValues:
     def delete(self, key: str, *, if_version: int | None = None) -> bool:
         """Remove a key, and say whether it was there."""
         check_key("key", key)
-        cell = self._session.cell()
-        with self._session.view() if cell else self._session.begin() as transaction:
+        enclosing = self._session.enclosing()
+        with self._session.view() if enclosing else self._session.begin() as transaction:
             self._compare(transaction, key, if_version)
-            record = transaction.get(KV, key) if cell else transaction.peek(KV, key)
+            record = transaction.get(KV, key) if enclosing else transaction.peek(KV, key)
             if record is None:
                 return False
             transaction.delete(KV, key, mode=Mode.BLIND)
-            if not cell:
+            if not enclosing:
                 transaction.commit(KV_DELETE, f"deleted {key}")
             return True
 
@@ -100,7 +100,7 @@ class KeyValues:
         if record is None:
             found = "does not exist"
         elif record.seq > transaction.as_of:
-            found = "was just written by this cell"
+            found = "was just written by this cell or transaction"
         else:
             found = f"is at version {record.seq}, written by {self._session.store.entry(record.seq).actor}"
         wanted = f"version {expected}" if expected else "a new key"

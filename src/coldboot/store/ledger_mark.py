@@ -6,7 +6,7 @@ A mark only grows. Each addition is lines of `STATUS HASH [ID]`, then one line t
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -21,6 +21,7 @@ from coldboot.store.queries import Queries
 
 LOCAL = "local"  # the name of the mark of the store in state/
 AT, MOVED, CHECKED = "at", "moved", "checked"  # how a last line begins
+TENANTS = "tenants"  # the folder with a folder of marks for each
 _BESIDE_STATE = "ledger"
 _TAIL_BYTES = 160
 
@@ -131,13 +132,25 @@ def name_on_server(address: Address, journal: str) -> str:
     return f"server-{sha256(address.place.encode()).hexdigest()[:16]}-{journal}"
 
 
-def find(state: Path, *patterns: str) -> list[Mark]:
-    return [Mark(file) for folder in folders(state) for pattern in patterns for file in folder.glob(pattern)]
+def key_for_tenants(places: Sequence[Path]) -> str:
+    """The random key by which tenants' marks are named. Empty if there is nowhere to keep it, and so no marks."""
+    marks = [Mark(folder / f"{TENANTS}.key") for folder in places]
+    for mark in [mark for mark in marks if mark.last()] or marks:
+        with suppress(OSError, StoreError), mark.adding():
+            if not mark.last():
+                mark.add({}, os.urandom(16).hex())
+        if key := mark.last():
+            return key
+    return ""
 
 
-def note_move(state: Path) -> None:
+def find(places: Sequence[Path], *patterns: str) -> list[Mark]:
+    return [Mark(file) for folder in places for pattern in patterns for file in folder.glob(pattern)]
+
+
+def note_move(places: Sequence[Path]) -> None:
     """Record that the project's effects have gone to a server, after which no local ledger can know them all."""
-    for folder in folders(state):
+    for folder in places:
         mark = Mark(folder / LOCAL)
         if has_moved(mark.last() or ""):
             return
@@ -148,9 +161,11 @@ def note_move(state: Path) -> None:
 
 def forget(state: Path, address: Address | None) -> None:
     """Remove the marks. It is for `destroy`, which is a person's decision to start again."""
-    for mark in find(state, LOCAL, *([name_on_server(address, "*")] if address else [])):
+    for mark in find(folders(state), LOCAL, f"{TENANTS}.key", *([name_on_server(address, "*")] if address else [])):
         with suppress(OSError):
             mark.file.unlink()
+    for folder in folders(state):
+        shutil.rmtree(folder / TENANTS, ignore_errors=True)
     *in_git, beside = folders(state)
     with suppress(OSError):
         if not beside.is_symlink() and set(os.listdir(beside)) <= {".git", ".gitignore"}:

@@ -15,12 +15,14 @@ from coldboot.base import config, git, libraries, secrets
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import BadInput, LedgerWarning, MirrorWarning, NotFound, Refused
 from coldboot.store import branches, ledger_mark, place, state_folder
-from coldboot.store.address import VARIABLE, Address, from_environment, parse
+from coldboot.store.address import VARIABLE, Address, environment_for_child, from_environment, parse
 from coldboot.store.backend import Backend
 from coldboot.store.model import BRANCHES, MAIN, Author
 from coldboot.store.sqlite import folder
 from coldboot.store.sqlite.backend import SQLiteBackend
 from coldboot.store.store import Store
+from coldboot.store.tenant import VARIABLE as TENANT_VARIABLE
+from coldboot.store.tenant import Tenant
 
 HISTORY = f"{FOLDER}/history"
 _STATE_WAS_GONE = (
@@ -43,18 +45,34 @@ class Location:
 
     project: Path
     address: Address | None  # None for the local store
+    tenant: Tenant | None = None
 
     @classmethod
     def of(cls, project: Path, url: str | None = None) -> "Location":
         """The store at `url`, or else where COLDBOOT_STORE says, or else in the project's own folder."""
-        return cls(project, from_environment() if url is None else parse(url))
+        return cls(project, from_environment() if url is None else parse(url.strip()))
+
+    @classmethod
+    def of_open(cls, project: Path, store: Store) -> "Location":
+        return cls(project, store.address, store.tenant)
 
     def __str__(self) -> str:
+        if self.tenant:
+            return f"the tenant {self.tenant.name!r}"
         return str(self.address or self.project / FOLDER)
 
     @cached_property
     def state(self) -> Path:
-        return state_of(self.project)
+        return self.tenant.state if self.tenant else state_of(self.project)
+
+    @cached_property
+    def marks(self) -> list[Path]:
+        """The folders in which its ledger's mark may be."""
+        return self.tenant.marks if self.tenant else ledger_mark.folders(self.state)
+
+    @property
+    def is_mirrored(self) -> bool:
+        return not self.tenant and is_mirrored(self.project)
 
     def exists(self) -> bool:
         if self.address is None:
@@ -66,16 +84,19 @@ class Location:
     def had_effects(self) -> bool:
         """Whether a ledger has been used here, even one that is gone."""
         patterns = [ledger_mark.LOCAL, *([ledger_mark.name_on_server(self.address, "*")] if self.address else [])]
-        return any(mark.last() for mark in ledger_mark.find(self.state, *patterns))
+        return any(mark.last() for mark in ledger_mark.find(self.marks, *patterns))
 
     # Opening
 
-    def open(self, *, create: bool, to_replace: bool = False) -> Store:
+    def open(self, *, create: bool, to_replace: bool = False, beside: Store | None = None) -> Store:
         """Open the store. A clone of a mirrored project gets one even without `create`, to take its history in.
 
         An import opens the old store `to_replace` it, which ignores the mark of a move to a server, and leaves none.
+        A tenant's store shares the connections of the project's, which it is opened `beside`.
         """
         state = self.state
+        if self.tenant:
+            return self._open_tenant(self.tenant, beside)
         if os.path.lexists(state) and git.tracks(state):
             raise Refused(
                 f"git tracks {state}. It holds pickles, so a copy from a repository could run anyone's code.",
@@ -92,6 +113,18 @@ class Location:
         store = Store(SQLiteBackend(state), worktree)
         state_folder.protect_from_git(state)
         return store
+
+    def _open_tenant(self, tenant: Tenant, beside: Store | None) -> Store:
+        if self.address is None:
+            if not folder.exists(self.state):
+                folder.create(self.state)
+            return Store(SQLiteBackend(self.state, home=tenant.home, tenant=tenant), tenant=tenant)
+        if beside:
+            return Store(beside._server.beside(self.address, create=True), address=self.address, tenant=tenant)
+        from coldboot.store.postgres.backend import PostgresBackend
+
+        backend = PostgresBackend(self.address, lambda: None, self.project, claim=False)
+        return Store(backend, address=self.address, tenant=tenant)
 
     def _sharing_worktree(self) -> git.Worktree | None:
         """The linked worktree that the project is in, if it uses the main worktree's state/."""
@@ -155,11 +188,11 @@ class Location:
 
     def mark_as_moved(self) -> None:
         """If the store is on a server, say so in state/, so that a process without the address uses no local one."""
-        if self.address:
+        if self.address and not self.tenant:
             with suppress(OSError):  # a read-only project does without
                 state_folder.mark_as_moved(self.state, self.address)
                 state_folder.protect_from_git(self.state)
-                ledger_mark.note_move(self.state)
+                ledger_mark.note_move(self.marks)
 
     # Destroying
 
@@ -201,7 +234,7 @@ class Location:
 
     def refuse_if_shared(self, action: str) -> None:
         """A linked worktree may not destroy or replace the local store that the others use too."""
-        worktree = self._sharing_worktree()
+        worktree = None if self.tenant else self._sharing_worktree()
         if worktree and not worktree.is_bare and folder.exists(self.state):
             raise Refused(
                 f"{self.project} is a linked git worktree, and shares {self.state} with the others. "
@@ -229,6 +262,19 @@ def state_of(project: Path) -> Path:
     if worktree is None or os.path.lexists(own):
         return own
     return worktree.main / own.relative_to(worktree.root)
+
+
+def state_for(project: Path, store: Store) -> Path:
+    """The folder for what belongs to one store and stays on this machine."""
+    return store.tenant.state if store.tenant else state_of(project)
+
+
+def environment_for(project: Path, store: Store) -> dict[str, str]:
+    """This process's environment, for a child in which `coldboot.open()` should give the same workspace."""
+    own = {TENANT_VARIABLE: f"{store.tenant.ref} {project}"} if store.tenant else {}
+    return {
+        name: value for name, value in environment_for_child(store.address).items() if name != TENANT_VARIABLE
+    } | own
 
 
 def is_mirrored(project: Path) -> bool:

@@ -43,7 +43,7 @@ def remember(session: Session, seq: int) -> None:
     """Add what an entry removed to the project's list."""
     with session.store.snapshot() as snapshot:
         removal = _removal(snapshot, snapshot.row(seq))
-    add_to_list(location.state_of(session.project), [removal])
+    add_to_list(location.state_for(session.project, session.store), [removal])
 
 
 def add_to_list(state: Path, removals: Iterable[Removal]) -> None:

@@ -1,20 +1,24 @@
 """A session, which says where a workspace's reads and writes go and who they are from, and its participants."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
 
 from coldboot.base import telemetry
 from coldboot.base.errors import Refused, closed_workspace, refused_in_cell
-from coldboot.base.rights import HOST_ONLY, NOT_FOR_AGENTS, Rights
+from coldboot.base.rights import HOST_ONLY, NOT_FOR_AGENTS, NOT_FOR_TENANTS, Rights
 from coldboot.store import callers, cells
 from coldboot.store.cells import OpenCell
 from coldboot.store.model import Author
 from coldboot.store.runs import Runs
 from coldboot.store.store import Committed, Store
 from coldboot.store.transaction import Transaction
+
+open_blocks: ContextVar[Mapping["Session", Transaction]] = ContextVar("transactions", default=MappingProxyType({}))
 
 
 @dataclass(eq=False)
@@ -48,11 +52,18 @@ class Session:
         self.store.check_writable()
         return Transaction(self.store, self.author(), state_only=self.rights.is_rollout)
 
+    def enclosing(self) -> Transaction | None:
+        """The transaction that the caller's writes of state go into: its cell's, or that of `ws.transaction()`."""
+        if cell := self.cell():
+            return cell.transaction
+        block = open_blocks.get().get(self)
+        return block if block and not block.is_over else None
+
     @contextmanager
     def view(self) -> Iterator[Transaction]:
-        """For reading state. In a cell it sees the cell's writes."""
-        if cell := self.cell():
-            yield cell.transaction
+        """For reading state. In a cell or a transaction's block, it sees the writes of that."""
+        if enclosing := self.enclosing():
+            yield enclosing
         else:
             with Transaction(self.store, Author(self.runs.actor, self.branch)) as transaction:
                 yield transaction
@@ -98,10 +109,17 @@ class Session:
         if action == "fork" and self.rights.is_rollout:
             hint = "It is a fork already, so the check may change it freely."
             raise Refused("A rollout cannot be forked.", hint=hint)
+        if self.store.tenant and action in NOT_FOR_TENANTS:
+            raise Refused(f"A tenant cannot {NOT_FOR_TENANTS[action]}.", hint="Use the project's own workspace.")
         if action not in HOST_ONLY:
             cells.require_person(action, self.project, self.store.address)
         elif self.cell():
             raise refused_in_cell(HOST_ONLY[action].format(*details))
+        elif action not in ("vars.derived", "tenants") and self.enclosing():
+            raise Refused(
+                f"{action} cannot be part of a transaction.",
+                hint="Keys, variables and rows can. Do the rest before the block, or after it.",
+            )
         if action in NOT_FOR_AGENTS and (agent := self.agent()):
             raise Refused(
                 f"Only a person can {NOT_FOR_AGENTS[action]}, and this call comes from {agent}.",
@@ -148,6 +166,9 @@ class Participant:
 
     def effect_abort(self) -> None:
         """An intent was taken back before its call, since `effect_prepare` objected."""
+
+    def effect_doubt(self) -> None:
+        """A caller has found that an effect is in doubt."""
 
     def effect_recover(self) -> None:
         """The ledger has recorded what became of an interrupted call, or of effects that it had lost."""

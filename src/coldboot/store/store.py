@@ -1,15 +1,17 @@
 """A workspace's store, as the rooms see it: its queries, and what belongs to this copy of it."""
 
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from coldboot.base.errors import Damaged
 from coldboot.store.address import Address
-from coldboot.store.backend import Backend, Reader, Writer
+from coldboot.store.backend import Backend, Reader, ServerBackend, Writer
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import CALLS, MAIN, Author, Bytes, Head, Liveness, Space, Version
 from coldboot.store.queries import Queries, Snapshot
+from coldboot.store.tenant import Tenant
 
 _Result = TypeVar("_Result")
 
@@ -43,14 +45,28 @@ class Store(Queries):
     """An open store. Each query reads its newest state."""
 
     def __init__(
-        self, backend: Backend, worktree: str | None = None, address: Address | None = None, clone: str | None = None
+        self,
+        backend: Backend,
+        worktree: str | None = None,
+        address: Address | None = None,
+        clone: str | None = None,
+        tenant: Tenant | None = None,
     ) -> None:
         self._backend = backend  # the other modules of store/ use it too
         self.address = address  # None if it is in the project's state/ folder
         self.worktree = worktree  # the linked git worktree that it was opened from, which each new entry names
         self.clone = clone  # likewise, of the folders that share a store on a server
+        self.tenant = tenant  # None for the project's own
+        self.home: Store | None = None  # for a tenant's: the project's own
+        self.directory: Store | None = None  # of its tenants, once that is open
+        self.directory_lock = threading.Lock()
         self.after_commit: Callable[[Sequence[Committed]], None] | None = None  # called with no lock held
         self.last_run_check: RunCheck | None = None
+
+    @property
+    def _server(self) -> ServerBackend:
+        assert self.address
+        return cast(ServerBackend, self._backend)
 
     @property
     def home_branch(self) -> str:
@@ -136,4 +152,6 @@ class Store(Queries):
             return super().blob(address)
 
     def close(self) -> None:
+        if self.directory:
+            self.directory.close()
         self._backend.close()

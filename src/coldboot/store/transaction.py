@@ -92,6 +92,7 @@ class Transaction:
         self._erasures: list[tuple[int, int]] = []
         self._staging = store._backend.stage()
         self.seq: int | None = None  # its entry, once that is durable
+        self.is_over = False  # its block has ended, though a task that began in it may go on
         self._pid = os.getpid()
 
     def __enter__(self) -> Self:
@@ -165,6 +166,10 @@ class Transaction:
         """Make a key what it was in another version, by pointing to that version's value."""
         origin = (version.origin, version.origin_part) if version else (0, 0)
         self._write(space, key, _Write(version.tag if version else None, Mode.CHECKED, origin=origin))
+
+    def written(self) -> list[str]:
+        """The keys that it has put or deleted so far."""
+        return [key for _, key in self._writes]
 
     def _write(self, space: Space, key: str, write: _Write) -> None:
         if self.seq is not None:

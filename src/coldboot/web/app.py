@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -72,11 +73,16 @@ def application(workspace: Workspace, root: str) -> Starlette:
             body += piece
             if len(body) > LARGEST_FORM:
                 return refuse(BadInput("The form is over 1 MiB.", hint="Use `coldboot effects resolve`."), 413)
-        return await run_in_threadpool(answer, respond, dict(parse_qsl(body.decode(errors="replace"))), may_write=True)
+        fields = dict(parse_qsl(body.decode(errors="replace"))) | {"tenant": request.query_params.get("tenant", "")}
+        return await run_in_threadpool(answer, respond, fields, may_write=True)
 
     def answer(respond: _Responder, fields: Mapping[str, str], *, may_write: bool) -> Response:
         try:
-            with outside_run(workspace, fields.get("branch") or None, mirrored=may_write) as ws:
+            name = fields.get("tenant") if workspace.tenant is None else None
+            with (
+                workspace.tenants.open(name, create=False) if name else nullcontext(workspace) as whose,
+                outside_run(whose, fields.get("branch") or None, mirrored=may_write) as ws,
+            ):
                 return respond(PageRequest(ws, fields, root))
         except Error as error:
             return refuse(error, next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500))
@@ -113,6 +119,7 @@ def _frame(request: PageRequest) -> PageData:
     """What base.html shows: the count of effects that need a person, and the decision that was just made."""
     pulse = _pulse(request)
     count = sum(len(request.ws.effects.list(status=each, limit=_MOST_COUNTED + 1)) for each in (UNKNOWN, WAITING))
+    count += len(decisions.of_tenants(request))
     done = request.store.entry(seq) if (seq := request.number("done")) else None
     return _bare_frame(request) | {
         "pulse": pulse,
@@ -125,7 +132,9 @@ def _bare_frame(request: PageRequest) -> PageData:
     """A frame that reads nothing, so that it can show that the store cannot be read."""
     return {
         "url": request.url,
-        "project": request.ws.path.name,
+        "tenant": request.ws.tenant,
+        "whose": lambda effect: {"tenant": effect.tenant} if hasattr(effect, "tenant") else {},
+        "project": " · ".join(filter(None, [request.ws.path.name, request.ws.tenant])),
         "person": request.session.runs.actor,
         "zone": datetime.now().astimezone().tzname(),
         "branch": request.ws.branch,

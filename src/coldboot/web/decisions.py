@@ -3,7 +3,7 @@
 Each decision is the library's own call, so the same rules refuse it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from starlette.responses import RedirectResponse, Response
@@ -37,7 +37,7 @@ class DecisionCard:
 
 
 def effects(request: PageRequest) -> PageData:
-    undecided = [cards(request, status, _MOST_UNDECIDED) for status in (UNKNOWN, WAITING)]
+    undecided = all_cards(request, _MOST_UNDECIDED)
     statuses = (PENDING, APPROVED, DENIED, FAILED, DONE)
     others = [each for status in statuses for each in request.ws.effects.list(status=status, limit=_MOST_SETTLED)]
     return {
@@ -57,8 +57,14 @@ def effect(request: PageRequest) -> PageData:
     return {"card": _whole_card(found), "steps": steps, "older": older}
 
 
-def cards(request: PageRequest, status: str, limit: int) -> list[DecisionCard]:
-    return [_cut_to_fit(_whole_card(each)) for each in request.ws.effects.list(status=status, limit=limit)]
+def all_cards(request: PageRequest, limit: int) -> list[list[DecisionCard]]:
+    """Those in doubt, those that wait, and those of all tenants: up to `limit` of each."""
+    own = [request.ws.effects.list(status=status, limit=limit) for status in (UNKNOWN, WAITING)]
+    return [[_cut_to_fit(_whole_card(each)) for each in found] for found in (*own, of_tenants(request)[:limit])]
+
+
+def of_tenants(request: PageRequest) -> Sequence[Effect]:
+    return request.ws.tenants.waiting() if request.ws.tenant is None else []
 
 
 def _whole_card(effect: Effect) -> DecisionCard:
@@ -90,6 +96,8 @@ def decide_effect(request: PageRequest) -> Response:
         "not-done": lambda: as_shown.resolve(key, done=False),
     }
     seq = verdicts[_verdict(request, verdicts)]().seq
+    if request.ws.tenant is not None and request.fields.get("across"):
+        return RedirectResponse(request.url("effects" if request.fields.get("back") else "", tenant=None), 303)
     if request.fields.get("back") == "effect":
         return RedirectResponse(request.url("effect", key=key, done=seq), 303)
     return _back(request, seq)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from coldboot.base.text import counted, one_line, span
 from coldboot.context.soul import waiting_proposals
 from coldboot.context.work import job_at, job_entry
-from coldboot.effects.model import DONE, UNKNOWN, WAITING
+from coldboot.effects.model import DONE
 from coldboot.effects.register import OUTCOMES
 from coldboot.jobs import overview as jobs
 from coldboot.project.changes import Inspection
@@ -20,7 +20,7 @@ from coldboot.seals.audit import SealState
 from coldboot.store.model import Entry
 from coldboot.store.queries import Snapshot
 from coldboot.store.runs import CLOSED, DIED, RUN_START
-from coldboot.web.decisions import cards
+from coldboot.web.decisions import all_cards
 from coldboot.web.journal import latest_figures
 from coldboot.web.rendering import Chart, ShownColumn, clock
 from coldboot.web.request import PageData, PageRequest
@@ -32,7 +32,7 @@ _RUNS_SEARCHED, _SEALS_CHECKED = 10, 5
 
 
 def overview(request: PageRequest) -> PageData:
-    undecided = [cards(request, status, _MOST_CARDS + 1) for status in (UNKNOWN, WAITING)]
+    undecided = all_cards(request, _MOST_CARDS + 1)
     last, runs = request.store.last(), request.ws.runs.began(before=None, limit=_RUNS_SEARCHED).values()
     ended = next((run for run in runs if run.status == CLOSED), None)
     seals = seal_state(request, _SEALS_CHECKED)

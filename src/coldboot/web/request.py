@@ -65,6 +65,7 @@ class PageRequest:
 
     def url(self, page: str = "", /, **fields: object) -> str:
         """A link to a page. Names go in the query, since a browser would resolve one such as `..` in a path."""
+        fields = {"tenant": self.ws.tenant} | fields if page.partition("/")[0] != "static" else fields
         query = urlencode({name: value for name, value in fields.items() if value not in (None, "")}, errors="replace")
         return f"{self.root}{page}?{query}" if query else f"{self.root}{page}"
 

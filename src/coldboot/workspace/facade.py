@@ -1,11 +1,12 @@
 """`Workspace`. Each method hands its work to one room, which it imports on first use to keep opening quick."""
 
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from coldboot.base.disk import AnyPath, absolute
 from coldboot.effects.model import Effect
@@ -16,8 +17,7 @@ from coldboot.runtime.host.cell_entries import Cell
 from coldboot.runtime.host.runtime import Runtime
 from coldboot.runtime.host.variables import Variable
 from coldboot.runtime.inspection import diff, replay
-from coldboot.store import archive, branches, erasure, location
-from coldboot.store.cells import watch_shared_threads
+from coldboot.store import archive, blocks, branches, cells, erasure, location
 from coldboot.store.journal import Journal
 from coldboot.store.kv import KeyValues
 from coldboot.store.model import check_key
@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from coldboot.project.status import Status
     from coldboot.project.tasks import Tasks
     from coldboot.seals.seals import Seals
+    from coldboot.workspace import aio_types
+    from coldboot.workspace.tenants import Tenants
 
 _Part = TypeVar("_Part")
 
@@ -86,7 +88,7 @@ class Workspace:
         self._runtime, self._count = inner.runtime, inner.count_tokens
         self.vars = self._part(inner.runtime.variables)
         self.kv = self._part(KeyValues(inner.session))
-        self.effects = self._part(Effects(inner.ledger))
+        self.effects = self._part(Effects(inner.ledger, lambda: not cells.calling()))
         self.journal = self._part(Journal(inner.session))
         inner.connection.join()
         # At exit too, so that a run whose process simply ends is not taken for one that died.
@@ -168,6 +170,19 @@ class Workspace:
 
         return self._part(Seals(self._session, self.vars.__getitem__))
 
+    @cached_property
+    def tenants(self) -> "Tenants":
+        from coldboot.workspace.tenants import Tenants
+
+        return self._part(Tenants(self._internals, Workspace))
+
+    @cached_property
+    def aio(self) -> "aio_types.AsyncWorkspace":
+        """The same calls as coroutines, none of which blocks the event loop."""
+        from coldboot.workspace.aio import AsyncWorkspace
+
+        return cast("aio_types.AsyncWorkspace", AsyncWorkspace(self))
+
     def _part(self, part: _Part) -> _Part:
         """`coldboot.open().kv` has to keep working, so each part keeps the workspace alive."""
         vars(part)["_workspace"] = self
@@ -185,8 +200,14 @@ class Workspace:
     def run(self) -> str | None:
         return self._session.runs.current
 
+    @property
+    def tenant(self) -> str | None:
+        """The name of the tenant whose workspace this is."""
+        return self._store.tenant.name if self._store.tenant else None
+
     def __repr__(self) -> str:
-        return f"<coldboot workspace in {self.path}, on {self.branch}>"
+        whose = "" if self.tenant is None else f" of {self.tenant!r}"
+        return f"<coldboot workspace{whose} in {self.path}, on {self.branch}>"
 
     def __enter__(self) -> Self:
         return self
@@ -194,11 +215,28 @@ class Workspace:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aio.close()
+
     def close(self) -> None:
         """End the worker and let go of the store. An open run becomes idle."""
         self._session.require("close")
         self._session.is_closed = True
         self._finalizer()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """A block whose writes of keys, variables and rows are committed together at its end, or not at all.
+
+        Raises:
+            Conflict: another writer changed something that the block read or wrote.
+        """
+        with (block := blocks.Block(self._session)).entered():
+            yield self
+            block.commit()
 
     # Runtime
 
@@ -213,7 +251,7 @@ class Workspace:
     async def aexec(self, code: str, *, timeout: float | None = None) -> Cell:
         """`exec` without blocking the event loop. Cancelling it stops the cell and rolls it back."""
         if self._internals.runtime_kind == "inline":
-            watch_shared_threads()
+            cells.watch_shared_threads()
         return await self._runtime.aexec(code, timeout)
 
     def provide(self, name: str, obj: object, *, doc: str | None = None) -> None:

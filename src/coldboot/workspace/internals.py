@@ -42,12 +42,15 @@ def internals(workspace: _Workspace) -> Internals:
 
 
 class SharedStore:
-    """A store, shared by a workspace and its forks until the last of them closes."""
+    """A store, shared by a workspace and its forks until the last of them closes. Its tenants keep it open too."""
 
-    def __init__(self, store: "Store") -> None:
-        self._store = store
-        self._users = 0
-        self._lock = threading.Lock()
+    def __init__(self, store: "Store", home: "SharedStore | None" = None) -> None:
+        self._store, self._home = store, home
+        self._users = self._tenants = 0
+        if home:
+            with home._lock:
+                home._tenants += 1
+        self._lock: threading.RLock = threading.RLock()  # a workspace that is collected leaves at any moment
 
     def join(self) -> None:
         with self._lock:
@@ -58,5 +61,16 @@ class SharedStore:
         with self._lock:
             self._users -= 1
             if not self._users:
+                if self._tenants:
+                    runs.leave()
                 runs.span.end()
-                self._store.close()
+                self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        if self._users or self._tenants:
+            return
+        self._store.close()
+        if home := self._home:
+            with home._lock:
+                home._tenants -= 1
+                home._close_if_unused()

@@ -9,27 +9,24 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from coldboot.base import tokens
 from coldboot.base.disk import AnyPath, absolute
-from coldboot.base.errors import BadInput, Error, Refused, refused_in_cell
+from coldboot.base.errors import BadInput, Refused, refused_in_cell
 from coldboot.base.rights import ROLLOUT_SERVICES, Rights
-from coldboot.effects.continuity import Continuity, reconcile_import
+from coldboot.effects.continuity import reconcile_import
 from coldboot.effects.model import Effect
 from coldboot.effects.restricted import RehearsalLedger
-from coldboot.files.participant import FileRecord
-from coldboot.memory.conversations.participant import ConversationRecord
-from coldboot.mirror.mirror import GitMirror
 from coldboot.runtime.host.records import RUNS_CODE
 from coldboot.store import archive, location
-from coldboot.store.callers import CHECKING_VARIABLE
 from coldboot.store.cells import CELL_VARIABLE, require_person
 from coldboot.store.location import Location
 from coldboot.store.model import JOBS, ROUTINES, check_key
 from coldboot.store.runs import Runs
 from coldboot.store.session import Session
 from coldboot.store.store import Store
+from coldboot.store.tenant import VARIABLE as TENANT_VARIABLE
 from coldboot.store.verify import Progress
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import SharedStore, internals
-from coldboot.workspace.wiring import assemble
+from coldboot.workspace.wiring import assemble, session_in
 
 if TYPE_CHECKING:
     from coldboot.project.commits import CommitVerdict
@@ -49,11 +46,14 @@ def open(
     count_tokens: Callable[[str], int] | None = None,
     create: bool = True,
     sandbox: Mapping[str, Any] | None = None,
+    store: str | None = None,
+    tenant: str | None = None,
 ) -> Workspace:
     """Open the workspace of the project in `path`. With no path, it is the nearest one, as for the command line.
 
     A missing workspace is made, unless `create=False`. `sandbox` has a sandbox's folders and limits. `trust` lets
-    this process load whatever a sandbox wrote, and so run its code.
+    this process load whatever a sandbox wrote, and so run its code. `store` is a PostgreSQL URL, which outranks
+    COLDBOOT_STORE. With a `tenant`, the result is that one's workspace.
     """
     project = location.find_project(absolute(".")) if path is None else absolute(path)
     if runtime not in _RUNTIMES:
@@ -65,7 +65,19 @@ def open(
     branch = None if branch is None else check_key("branch name", branch)
     run = (os.environ.get("COLDBOOT_RUN") or None) if run is None else run
     rights, count = Rights(sandbox=sandbox, trust=trust is True), count_tokens or tokens.estimate
-    return _open(Location.of(project), _actor(actor), run, branch, rights, runtime, count, create=create)
+    if store is not None and not isinstance(store, str):
+        raise BadInput(f"store is a {type(store).__name__}.", hint="Give a postgresql:// URL as text.")
+    where, actor = Location.of(project, store), _actor(actor)
+    ref, _, its_project = os.environ.get(TENANT_VARIABLE, "").partition(" ")
+    if tenant is None and its_project != str(project):
+        return _open(where, actor, run, branch, rights, runtime, count, create=create)
+    with _open(where, actor, None, None, rights, runtime, count, create=create) as home:
+        if tenant is None:  # this process is a tenant's job or check
+            from coldboot.workspace.tenants import directory_of
+
+            if (tenant := directory_of(internals(home).session).name_of(ref)) is None:
+                raise Refused("This process works for a tenant that has been erased.", hint="Let it end.")
+        return home.tenants.open(tenant, create=create, run=run, branch=branch)
 
 
 def _open(
@@ -79,28 +91,12 @@ def _open(
     *,
     create: bool,
 ) -> Workspace:
-    store = where.open(create=create)
+    session = session_in(where.project, store := where.open(create=create), actor, run, branch, rights)
     try:
-        runs = Runs(store, actor, run)
-        branch = branch or _branch_being_checked(store) or runs.pinned_branch()
-        branch = branch or location.default_branch(store, where.project, runs.actor)
-        store.point(branch)  # raises if there is no such branch
-        files = FileRecord(where.project, store)
-        participants = [GitMirror(where.project, store, runs), files, ConversationRecord(where.project, store)]
-        session = Session(where.project, store, runs, branch, rights, participants)
-        store.after_commit = session.committed
-        Continuity(session).start()
-        with suppress(Error):  # the next read tells of it
-            files.recover()
         return Workspace(assemble(SharedStore(store), session, runtime, count_tokens))
     except BaseException:
         store.close()
         raise
-
-
-def _branch_being_checked(store: Store) -> str | None:
-    journal, _, branch = os.environ.get(CHECKING_VARIABLE, "").partition(" ")
-    return branch if journal == store.journal_id else None
 
 
 def _actor(name: str | None) -> str:
@@ -116,7 +112,7 @@ def _actor(name: str | None) -> str:
 def reopen(workspace: Workspace) -> Workspace:
     """A second opening with the same settings. It has a connection and a worker of its own, and provides nothing."""
     inner = internals(workspace)
-    session, where = inner.session, Location(workspace.path, inner.store.address)
+    session, where = inner.session, Location.of_open(workspace.path, inner.store)
     actor, kind, count = session.runs.actor, inner.runtime_kind, inner.count_tokens
     return _open(where, actor, workspace.run, workspace.branch, session.rights, kind, count, create=False)
 
@@ -185,14 +181,27 @@ def review_commit(project: Path, index: str | None, open_workspace: Callable[[],
 
 
 def import_(
-    file: AnyPath, path: AnyPath = ".", *, trust: bool = False, replace: bool = False, progress: Progress | None = None
+    file: AnyPath,
+    path: AnyPath = ".",
+    *,
+    trust: bool = False,
+    replace: bool = False,
+    store: str | None = None,
+    tenant: str | None = None,
+    progress: Progress | None = None,
 ) -> archive.ExportHeader:
     """Make an export the workspace of the project in `path`. All of it is checked before anything is changed.
 
     Stored values are pickles, so they need `trust`. An existing workspace needs `replace`, and its effects are kept.
+    `store` and `tenant` are as for `open`.
     """
-    where = Location.of(absolute(path))
+    where = Location.of(absolute(path), store)
     require_person("import", where.project, where.address)
+    if tenant is not None:
+        from coldboot.workspace.tenants import directory_of
+
+        with open(where.project, store=store) as home:
+            where = directory_of(internals(home).session).location(tenant)
     actor = _actor(None)
 
     def reconcile(old: Store | None, new: Store) -> None:
@@ -205,7 +214,10 @@ def import_(
         from coldboot.workspace import exports
 
         with closing(where.open(create=False)) as store:
-            exports.take_in(where.project, store, records)
+            if where.tenant:
+                store.write(lambda _: None)  # which raises its flags
+            else:
+                exports.take_in(where.project, store, records)
 
     risks = dict.fromkeys(RUNS_CODE, "stored values, which are pickles and can run any code when a cell uses them")
     risks |= dict.fromkeys((ROUTINES.name, JOBS.name), "jobs, whose commands a worker would run")

@@ -1,24 +1,65 @@
 """Putting a workspace together: its ledger, its runtime, and the host's end of `coldboot.current()`."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from coldboot.base.errors import Refused
-from coldboot.base.rights import SERVICES
+from coldboot.base import config, system
+from coldboot.base.errors import Error, Refused
+from coldboot.base.rights import SERVICES, Rights
+from coldboot.effects.continuity import Continuity
 from coldboot.effects.ledger import StoreLedger
 from coldboot.effects.restricted import SandboxLedger
+from coldboot.files.participant import FileRecord
+from coldboot.memory.conversations.participant import ConversationRecord
+from coldboot.mirror.mirror import GitMirror
 from coldboot.runtime.host.runtime import Runtime, Wiring
 from coldboot.runtime.host.variables import Variables
 from coldboot.runtime.inspection import diff
+from coldboot.store import location
+from coldboot.store.callers import CHECKING_VARIABLE
 from coldboot.store.journal import Journal
 from coldboot.store.kv import KeyValues
+from coldboot.store.runs import Runs
 from coldboot.store.session import Session
+from coldboot.store.store import Store
 from coldboot.workspace.current import install_cell_workspace
 from coldboot.workspace.internals import Internals, SharedStore
 from coldboot.workspace.memory import notes_of
 
 _MOST_ROWS_FOR_A_SANDBOX = 1_000_000
+
+
+def session_in(project: Path, store: Store, actor: str, run: str | None, branch: str | None, rights: Rights) -> Session:
+    """The first session of a store that was just opened, with its participants. A failure closes the store."""
+    try:
+        runs = Runs(store, actor, run)
+        branch = branch or _branch_being_checked(store) or runs.pinned_branch()
+        branch = branch or location.default_branch(store, project, runs.actor)
+        store.point(branch)  # raises if there is no such branch
+        files = FileRecord(project, store)
+        mirror = [] if store.tenant else [GitMirror(project, store, runs)]
+        session = Session(project, store, runs, branch, rights, [*mirror, files, ConversationRecord(project, store)])
+        if "COLDBOOT_NOTIFY" in os.environ or os.access(f"{system.config_folder()}/{config.FILE}", os.F_OK):
+            from coldboot.project.notices import Notifier
+
+            session.participants = [*session.participants, Notifier(session)]
+        store.after_commit = session.committed
+        Continuity(session).start()
+        with suppress(Error):  # the next read tells of it
+            files.recover()
+        return session
+    except BaseException:
+        store.close()
+        raise
+
+
+def _branch_being_checked(store: Store) -> str | None:
+    journal, _, branch = os.environ.get(CHECKING_VARIABLE, "").partition(" ")
+    return branch if journal == store.journal_id else None
 
 
 def assemble(

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from support.clones import Remote
-from support.tour import agents, daily, driving, sealing
+from support.tour import agents, daily, driving, sealing, serving
 
 folder = Path(sys.argv[1]).resolve()
 (folder / "home").mkdir()
@@ -26,6 +26,8 @@ daily.another_clone(remote)
 agents.in_the_sandbox()
 agents.tasks()
 agents.plug_in()
+serving.tenants()
+serving.frameworks()
 agents.routines()
 agents.workers()
 daily.runs()

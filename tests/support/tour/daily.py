@@ -103,10 +103,12 @@ def reviews():
     chat = Chat("claude", Path.cwd(), "boasting")
     chat.start(), chat.prompt("Is the linter content?")
     Chat("claude", Path.cwd(), "boasting", agent="helper").send("start", hook_event_name="SubagentStart")
-    chat.edit("boast.py", "x = 1")
-    for _ in range(2):
+    app = Path("app.py").read_text()
+    chat.edit("app.py", f"{app}# so that no check is passing\n")
+    for _ in range(3):
         chat.stop("The linter passes.")
     chat.end()
+    Path("app.py").write_text(app)
 
 
 def cells_and_versions():

@@ -58,7 +58,7 @@ class DerivedFacts(WindowFacts, Quoting):
 
 
 RENDER = Kind("context.render", RenderFacts, "A window was rendered for a model.", noun="render of a window")
-DELETE = Kind("context.delete", WindowFacts, "A window was deleted.", work="bookkeeping")
+DELETE = Kind("context.delete", WindowFacts, "A window was cleared or deleted.", work="bookkeeping")
 DERIVED = Kind(
     "context.derived", DerivedFacts, "A summary or a copy was made of a window's items.", quoted=(QUOTED, chain.VALUE)
 )
@@ -265,15 +265,18 @@ def _tag_of(window: str) -> str:
     return f"{EITHER}:{window}"
 
 
-def delete_window(session: Session, name: str) -> None:
-    """Take a window off its branch, with all of its items. Like any change of state, it stays in the journal."""
+def delete_window(session: Session, name: str, *, keeping: tuple[str, ...] = ()) -> None:
+    """Take a window's items off its branch, and its settings but for those that it is `keeping`."""
     with session.begin() as transaction:
         spaces = (ITEMS, SLOTS, PINS, SETTINGS)
         keys = [(space, key) for space in spaces for key in transaction.keys(space, f"{name}/")]
+        keys = [(space, key) for space, key in keys if space != SETTINGS or key.partition("/")[2] not in keeping]
         for space, key in keys:
             transaction.delete(space, key, mode=Mode.BLIND)
         if keys:
-            transaction.commit(DELETE, f"window {name}: deleted", WindowFacts(window=name))
+            transaction.commit(
+                DELETE, f"window {name}: {'cleared' if keeping else 'deleted'}", WindowFacts(window=name)
+            )
 
 
 # Quotes: items that stand for something in the store

@@ -321,7 +321,14 @@ class Window:
         with self._open(writing=False) as edit:
             return recall_items(edit.layout, checked_text(query, "query", MAX_ITEM_BYTES), budget)
 
+    def clear(self) -> None:
+        """Take all of its items away, the pinned and the stored too. Its budget and its CHOFF setting stay."""
+        self._home.require("context")
+        delete_window(self._home, self.name, keeping=("budget", "choff"))
+
     def delete(self) -> None:
+        """Take it off the branch. Like any change of state, that can be undone, and stays in the journal."""
+        self._home.require("context")
         delete_window(self._home, self.name)
 
 

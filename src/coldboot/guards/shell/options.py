@@ -22,7 +22,7 @@ _VALUED = {
     "git clean": "-e --exclude",
     "git checkout": "-b -B --orphan",
     "git restore": "-s --source",
-    "coldboot": "-C --branch --actor --run",
+    "coldboot": "-C --branch --actor --run --tenant",
     "grep": _GREP,
     "rg": "-e -f -g -t -T -m -r -A -B -C --regexp --glob",
     "sed": "-e -f -l --expression --file",

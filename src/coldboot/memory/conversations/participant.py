@@ -14,7 +14,7 @@ from coldboot.base import git
 from coldboot.base.errors import Error
 from coldboot.store.erasure import ERASE
 from coldboot.store.kinds import Facts, Kind
-from coldboot.store.location import state_of
+from coldboot.store.location import state_for
 from coldboot.store.place import local_folder
 from coldboot.store.session import LocalRecord
 
@@ -42,7 +42,7 @@ FORGET = Kind("conversation.forget", IngestFacts, "Turns of a conversation were 
 class ConversationRecord(LocalRecord):
     @cached_property
     def state(self) -> str:
-        return str(state_of(self._project))
+        return str(state_for(self._project, self._store))
 
     @property
     def exists(self) -> bool:

@@ -336,7 +336,7 @@ def forget(session: Session, key: str, *, kind: Kind[Facts] = FORGET, scrub: boo
             removals.remember(session, tombstone.seq)
             if scrub and versions:
                 store.scrub()
-    return Forgotten(key, seq, versions, is_mirrored(session.project))
+    return Forgotten(key, seq, versions, not session.store.tenant and is_mirrored(session.project))
 
 
 def _proposals_behind(store: Store, key: str) -> set[str]:

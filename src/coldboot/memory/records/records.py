@@ -123,12 +123,12 @@ class Records:
 
     @contextmanager
     def _changing(self) -> Iterator[Transaction]:
-        """The running cell's transaction, or else a new one."""
-        with self._session.view() if self._session.cell() else self._session.begin() as transaction:
+        """The enclosing transaction, or else a new one."""
+        with self._session.view() if self._session.enclosing() else self._session.begin() as transaction:
             yield transaction
 
     def _commit(self, transaction: Transaction, kind: Kind[Facts], summary: str) -> None:
-        if not self._session.cell():
+        if not self._session.enclosing():
             transaction.commit(kind, summary)
 
     def _seconds(self, timeout: object) -> float:

@@ -27,7 +27,7 @@ from coldboot.runtime.protocol import CellOutcome, Failure, Figure
 from coldboot.store.cells import EffectUse, OpenCell
 from coldboot.store.claims import Leases
 from coldboot.store.kinds import ABSENT, EMPTY, Facts, Kind
-from coldboot.store.location import state_of
+from coldboot.store.location import state_for
 from coldboot.store.model import MAIN, Author, Liveness
 from coldboot.store.session import Session
 from coldboot.store.transaction import Transaction
@@ -369,8 +369,8 @@ class _StartedCell:
 class CrashMarker:
     """The file in which this process names its running cell. If the disk has no room for it, cells still run."""
 
-    def __init__(self, project: Path) -> None:
-        self._project = project
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._file: LockFile | None = None
 
     @contextmanager
@@ -391,7 +391,7 @@ class CrashMarker:
     def _write(self, content: bytes) -> None:
         with suppress(OSError):
             if self._file is None or not self._file.is_open:  # a forked child needs one of its own
-                self._file = LockFile.created_locked(_new_marker_path(self._project))
+                self._file = LockFile.created_locked(_new_marker_path(self._session))
             os.pwrite(self._file.descriptor, content, 0)
 
     def close(self) -> None:
@@ -419,21 +419,21 @@ def _lease_if_long(leases: Leases, cell: _StartedCell) -> threading.Event:
     return ended
 
 
-def _new_marker_path(project: Path) -> Path:
-    folder = state_of(project) / _FOLDER
+def _new_marker_path(session: Session) -> Path:
+    folder = state_for(session.project, session.store) / _FOLDER
     if not folder.is_dir():
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)  # a workspace on a server has none yet
         folder.mkdir(0o700, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
-    for path, cell in _abandoned_markers(project):
+    for path, cell in _abandoned_markers(session):
         if cell is None:  # its process ended between cells, without closing the workspace
             path.unlink(missing_ok=True)
     return folder / f"{os.urandom(8).hex()}{_SUFFIX}"
 
 
-def _abandoned_markers(project: Path) -> Iterator[tuple[Path, _StartedCell | None]]:
+def _abandoned_markers(session: Session) -> Iterator[tuple[Path, _StartedCell | None]]:
     """The files of processes that have gone. Each is locked while the caller has it."""
-    for path in sorted((state_of(project) / _FOLDER).glob(f"*{_SUFFIX}")):
+    for path in sorted((state_for(session.project, session.store) / _FOLDER).glob(f"*{_SUFFIX}")):
         with suppress(OSError), closing(LockFile(path, os.O_RDONLY)) as file:
             if file.try_lock():
                 yield path, _StartedCell.load(path.read_bytes().partition(b"\n")[0])
@@ -442,7 +442,7 @@ def _abandoned_markers(project: Path) -> Iterator[tuple[Path, _StartedCell | Non
 def record_dead_cells(session: Session) -> list[int]:
     """Journal each cell whose process has died since the last call, as whoever ran it. Returns the new entries."""
     entries = []
-    for path, cell in _abandoned_markers(session.project):
+    for path, cell in _abandoned_markers(session):
         if cell is None or cell.journal == session.store.journal_id:
             with suppress(Conflict, OSError):
                 if cell and (seq := _record_dead_cell(session, cell)):

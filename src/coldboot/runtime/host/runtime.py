@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from coldboot.base import data
 from coldboot.base.errors import BadInput, Error, LoadError, Refused, Untrusted, refused_in_cell
+from coldboot.base.recent import MostRecent
 from coldboot.base.text import one_line
 from coldboot.runtime import databases, output, stopping
 from coldboot.runtime.engines import CellLimits, CellRequest, Engine, Serve
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
 
 MAX_CODE_BYTES = 10 << 20
 _Host = TypeVar("_Host", bound=TransactionHost)
+_tenants_at_work = MostRecent(8)
 _DIRECT = CellOrigin()
 _REPORTS_AN_EFFECTS_END = "ledger.finish"  # which a thread may do even after its cell has ended
 _ONLY_VARIABLES_AND_FILES = "A recipe may only read variables and files. Do the rest in a cell, into a variable."
@@ -95,7 +97,9 @@ class Runtime:
         self.descriptions: dict[str, str] = {}  # of each provided object, in one line
         self.docs: dict[str, str] = {}  # the part of that line which its `doc` or its docstring gave
         self.keeps_files = True  # if not, all that a sandbox writes ends with its process
-        self.own_folder: Path | None = None  # for its sandbox, in place of the one that the workspace's others share
+        tenant = session.store.tenant
+        # For its sandbox, in place of the one that the workspace's others share.
+        self.own_folder: Path | None = Path(os.path.realpath(tenant.state), "sandbox") if tenant else None
         self._session = session
         self._kind = kind
         self._wiring = wiring
@@ -105,7 +109,7 @@ class Runtime:
         self._engine: Engine | None = None
         self._inline_kernel: Kernel | None = None
         self._thread: ThreadPoolExecutor | None = None
-        self._marker = CrashMarker(session.project)
+        self._marker = CrashMarker(session)
         self._execution: _Execution | None = None
         self._last_stands = True  # whether the last cell was committed. If not, the kernel has to be told
         self._settings: tuple[int, dict[str, Any]] = -1, {}  # an entry, and the stored settings after it
@@ -391,13 +395,28 @@ class Runtime:
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown(wait=False, cancel_futures=True)
+        self._end_engine()
+
+    def _end_engine(self) -> None:
         self._marker.close()
         self._module_times = {}
         if self._engine:
             self._engine.close()
         self._engine = self._inline_kernel = None
 
+    def rest(self) -> bool:
+        """End the worker of a runtime that is idle. The next cell starts another."""
+        if not self._lock.acquire(blocking=False):
+            return False
+        try:
+            self._end_engine()
+        finally:
+            self._lock.release()
+        return True
+
     def _get_engine(self) -> Engine:
+        if self._session.store.tenant:
+            _tenants_at_work.used(self)
         self._engine = self._engine or self._new_engine()
         return self._engine
 

@@ -229,10 +229,10 @@ class Variables(MutableMapping[str, Any]):
     def _writing(
         self, kind: Kind[VariableFacts], summary: str, name: str, redacted: output.Redactions
     ) -> Iterator[Transaction]:
-        """The running cell's transaction, or else one that is committed as an entry of this kind."""
+        """The enclosing transaction, or else one that is committed as an entry of this kind."""
         seq = None
-        if cell := self._session.cell():
-            yield cell.transaction
+        if enclosing := self._session.enclosing():
+            yield enclosing
         else:
             with self._session.begin() as transaction:
                 yield transaction

@@ -5,23 +5,33 @@ The write lock of a workspace is the lock on its row, so work on one holds up no
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
-from coldboot.base.errors import Damaged, Error, StoreError, closed_workspace
+from coldboot.base.errors import Damaged, Error, NotFound, StoreError, closed_workspace
 from coldboot.store import formats, state_folder
 from coldboot.store.address import Address
-from coldboot.store.backend import Reader, Staging, StoredBlob, Writer
+from coldboot.store.backend import LAST_CHARACTER, Reader, Staging, StoredBlob, Writer
 from coldboot.store.chain import NO_HASH
 from coldboot.store.model import Head
 from coldboot.store.postgres import owner, schema
 from coldboot.store.postgres.blobs import SMALL_BYTES, PostgresBlobs, PostgresStaging
-from coldboot.store.postgres.connections import Connection, Interrupted, Pool, Retry, not_allowed, removed, unreachable
+from coldboot.store.postgres.connections import (
+    POOL_SIZE_WITH_TENANTS,
+    Connection,
+    Interrupted,
+    Pool,
+    Retry,
+    not_allowed,
+    removed,
+    unreachable,
+)
 from coldboot.store.postgres.journal import PartCache, PostgresJournal
-from coldboot.store.postgres.leases import PostgresLeases
+from coldboot.store.postgres.leases import Heartbeat, PostgresLeases
 from coldboot.store.postgres.search import PostgresSearch
 from coldboot.store.postgres.transactions import (
     HEAD,
@@ -29,8 +39,10 @@ from coldboot.store.postgres.transactions import (
     HeadMoved,
     ReadTransaction,
     WriteTransaction,
+    for_writing,
     head_in,
 )
+from coldboot.store.tenant import WATCHED
 
 _Result = TypeVar("_Result")
 _View = TypeVar("_View", bound=Reader)
@@ -38,27 +50,54 @@ _NOT_WRITTEN = "Nothing was written."
 _IN_DOUBT = "The last commit was sent, and may or may not have been made: `coldboot log` will show."
 
 
+_backends: "weakref.WeakSet[PostgresBackend]" = weakref.WeakSet()
+
+
+def _in_child() -> None:
+    for each in list(_backends):
+        each._reset()
+
+
+os.register_at_fork(after_in_child=_in_child)
+
+
 class PostgresBackend:
     """The workspace at an address. Opening it migrates it, if its format is an older one."""
 
     is_shared = True
 
-    def __init__(self, address: Address, if_missing: Callable[[], str | None], project: Path, *, claim: bool) -> None:
-        """`if_missing` raises, or gives the notice with which the workspace is made. `claim` is for `owner.admit`."""
-        self.probe: Callable[[str], None] = lambda point: None
-        self._pool = pool = Pool(address)
+    def __init__(
+        self,
+        address: Address,
+        if_missing: Callable[[], str | None],
+        project: Path,
+        *,
+        claim: bool,
+        host: "PostgresBackend | None" = None,
+    ) -> None:
+        """`if_missing` raises, or gives the notice with which the workspace is made. `claim` is for `owner.admit`.
+
+        With a `host`, it uses that one's connections.
+        """
+        self.probe: Callable[[str], None] = host.probe if host else lambda point: None
+        self._address, self._project, self._host = address, project, host
+        self._pool: Pool = host._pool if host else Pool(address)
+        self._heartbeat: Heartbeat = host._heartbeat if host else Heartbeat(self._pool)
+        self._is_closed = False
         self._was_next = True  # whether the last commit followed the head that its transaction began at
         self._reset()
-        pool.after_fork.append(self._reset)
+        _backends.add(self)
+        pool = self._pool
         try:
-            known = _find(pool)
-            self._found = found = known or _create(pool, if_missing())
+            known = _find(pool, address, has_tables=bool(host))
+            self._found = found = known or _create(pool, address, if_missing(), has_tables=bool(host))
             self.owner = owner.admit(pool.rows, address, found.id, project, claim=claim and found.is_writable)
-            self.leases = PostgresLeases(pool, found.id)
+            self.leases = PostgresLeases(self._heartbeat, found.id)
             if found.format < formats.current():
                 self._migrate()
         except BaseException:
-            pool.close()
+            if not host:
+                pool.close()
             raise
         self.is_new = known is None
         self.journal_id = found.journal
@@ -69,8 +108,15 @@ class PostgresBackend:
         self._writing: dict[int, WriteTransaction] = {}  # by thread, behind a pooler
 
     def close(self) -> None:
+        self._is_closed = True
         self.leases.close()
-        self._pool.close()
+        if not self._host:
+            self._heartbeat.close()
+            self._pool.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed or self._pool.is_closed:
+            raise closed_workspace()
 
     def _migrate(self) -> None:
         address = self._pool.address
@@ -94,14 +140,14 @@ class PostgresBackend:
     # Transactions
 
     def head(self) -> Head:
+        self._check_open()
         if transaction := self._own_transaction():
             return transaction.head()
         return head_in(self._pool.rows(HEAD, self._found.id), self._pool.address)
 
     @contextmanager
     def reading(self) -> Iterator[Reader]:
-        if self._pool.is_closed:
-            raise closed_workspace()
+        self._check_open()
         if transaction := self._own_transaction():
             yield self._view(Reader, transaction)
         else:
@@ -183,6 +229,7 @@ class PostgresBackend:
 
     @contextmanager
     def _write_transaction(self, after: Head | None = None) -> Iterator[WriteTransaction]:
+        self._check_open()
         with (
             self._one_writer,
             closing(WriteTransaction(self._pool.take(), self._pool, self._found.id, after)) as transaction,
@@ -197,6 +244,28 @@ class PostgresBackend:
     def _own_transaction(self) -> WriteTransaction | None:
         """Behind a pooler, a writer reads through its own connection: the others may all be waiting for its lock."""
         return self._writing.get(threading.get_ident())
+
+    # Tenants
+
+    def drop(self, first: Callable[[Reader], None]) -> None:
+        with self.writing() as writer:
+            first(writer)
+            connection = for_writing(cast(PostgresJournal, writer.journal).transaction).connection
+            schema.remove_workspace(connection, self._address, self._found.id)
+
+    def beside(self, address: Address, *, create: bool) -> "PostgresBackend":
+        def if_missing() -> None:
+            if not create:
+                raise NotFound(f"There is no workspace at {address}.", hint="Check the address.")
+
+        other = PostgresBackend(address, if_missing, self._project, claim=False, host=self)
+        self._pool.size = POOL_SIZE_WITH_TENANTS
+        return other
+
+    def tenants_with_open(self, space: str) -> list[str]:
+        start = self._address.of_tenant("").workspace
+        rows = self._pool.rows(_WITH_OPEN, space, WATCHED[space], LAST_CHARACTER, start)
+        return [name.removeprefix(start) for (name,) in rows]
 
     # Giving space back, which is the server's business
 
@@ -245,6 +314,14 @@ _INSERT = f"""INSERT INTO workspaces (name, journal, head, hash, notice) VALUES 
               ON CONFLICT DO NOTHING RETURNING id"""
 
 
+_WITH_OPEN = """
+SELECT name FROM (
+    SELECT DISTINCT workspace FROM unnest($2::text[]) start, LATERAL (
+        SELECT workspace FROM latest WHERE tag >= start AND tag < start || $3 AND branch = '' AND space = $1 OFFSET 0
+    ) found
+) open, LATERAL (SELECT name FROM workspaces WHERE id = workspace OFFSET 0) named WHERE starts_with(name, $4)"""
+
+
 class _Found(NamedTuple):
     id: int  # an import gives it a new one
     journal: str
@@ -261,12 +338,11 @@ class WorkspaceStamp(NamedTuple):
     hash: str
 
 
-def _find(pool: Pool) -> _Found | None:
-    """The workspace at the pool's address, if there is one. Raises if its format is too new."""
-    address = pool.address
+def _find(pool: Pool, address: Address, *, has_tables: bool = False) -> _Found | None:
+    """The workspace at an address, if there is one. Raises if its format is too new."""
 
     def look(connection: Connection) -> _Found | None:
-        rows = connection.rows(_FIND, address.workspace) if schema.exists(connection, address) else []
+        rows = connection.rows(_FIND, address.workspace) if has_tables or schema.exists(connection, address) else []
         return _Found(*rows[0]) if rows else None
 
     if found := pool.retrying(look):
@@ -276,32 +352,33 @@ def _find(pool: Pool) -> _Found | None:
 
 def exists(address: Address) -> bool:
     with closing(Pool(address)) as pool:
-        return _find(pool) is not None
+        return _find(pool, address) is not None
 
 
 def fingerprint(address: Address, project: Path) -> WorkspaceStamp | None:
     """That of the workspace, if there is one. Raises if it is not this project's to replace."""
     with closing(Pool(address)) as pool:
-        if (found := _find(pool)) is None:
+        if (found := _find(pool, address)) is None:
             return None
         owner.admit(pool.rows, address, found.id, project, claim=False)
         rows = pool.rows("SELECT id, hash FROM workspaces WHERE id = $1", found.id)
         return WorkspaceStamp(*rows[0]) if rows else None
 
 
-def _create(pool: Pool, notice: str | None) -> _Found:
+def _create(pool: Pool, address: Address, notice: str | None, *, has_tables: bool) -> _Found:
     """Make an empty workspace unless there is one."""
 
     def create(connection: Connection) -> None:
-        schema.create(connection, pool.address)
+        if not has_tables:
+            schema.create(connection, address)
         connection.begin_writing()
-        _insert(connection, pool.address, os.urandom(16).hex(), notice)
+        _insert(connection, address, os.urandom(16).hex(), notice)
         connection.queue("COMMIT")
         connection.exchange()
 
     pool.retrying(create)
-    if (found := _find(pool)) is None:
-        raise removed(pool.address)
+    if (found := _find(pool, address, has_tables=True)) is None:
+        raise removed(address)
     return found
 
 
@@ -326,19 +403,21 @@ def _lock(connection: Connection, address: Address) -> WorkspaceStamp | None:
 
 
 def destroy(address: Address, project: Path) -> bool:
-    """Delete the workspace and its queue, in one transaction. False if there was none."""
+    """Delete the workspace, its tenants and its queue, in one transaction. False if there was none."""
 
     def remove(connection: Connection) -> None:
         connection.begin_writing()
         if locked := _lock(connection, address):
             owner.admit(connection.rows, address, locked.id, project, claim=False)
-            schema.remove_workspace(connection, address, locked.id)
+            start = address.of_tenant("").workspace
+            tenants = connection.rows("SELECT id FROM workspaces WHERE name >= $1 AND name < $2", start, f"{start}~")
+            schema.remove_workspace(connection, address, locked.id, *(id for (id,) in tenants))
         connection.queue(f"DROP SCHEMA IF EXISTS {address.queue_schema} CASCADE")
         connection.queue("COMMIT")
         connection.exchange()
 
     with closing(Pool(address)) as pool:
-        if found := _find(pool):
+        if found := _find(pool, address):
             pool.retrying(remove)
         return found is not None
 

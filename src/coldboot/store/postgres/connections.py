@@ -52,8 +52,8 @@ _EVICT = f"""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
              AND query_start < now() - interval '{STALL_SECONDS} s'"""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _BYTES = (bytes, bytearray, memoryview)
-_POOL_SIZE = 4
-_POOL_WAIT_SECONDS = 1  # then one more is made: the thread that waits may itself have one of the others
+POOL_SIZE, POOL_SIZE_WITH_TENANTS = 4, 8
+_POOL_WAIT_SECONDS = 1  # with none given back. Then one more is made, since their threads may wait for this one
 
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -79,6 +79,7 @@ class Connection:
         self._unanswered = 0
         self._pid: int | None = None  # of the session that serves it just now, once that has answered
         self.is_closed = False
+        self.borrower = 0  # the thread that took it from a pool
         self.is_pooled = True  # until the first answer says otherwise
         self._wire.enter_pipeline_mode()
         if not is_inquiry:
@@ -257,6 +258,7 @@ class Pool:
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        self.size = POOL_SIZE
         self.is_closed = False
         self.after_fork: list[Callable[[], None]] = [self._empty]
         self._empty()
@@ -264,7 +266,8 @@ class Pool:
 
     def _empty(self) -> None:
         self._idle: list[Connection] = []
-        self._lent = 0
+        self._borrowers: list[int] = []  # the thread of each that is lent
+        self._moved_at = 0.0
         self._gate = threading.Condition()
         self._kept_alive: set[Connection] = set()
         self._keeper: threading.Thread | None = None
@@ -276,26 +279,41 @@ class Pool:
 
     def take(self) -> Connection:
         """A connection to use for a while. Pass it to `give_back`."""
+        me = threading.get_ident()
         with self._gate:
-            if self._lent >= _POOL_SIZE:
-                self._gate.wait_for(lambda: self._lent < _POOL_SIZE, _POOL_WAIT_SECONDS)
+            if (
+                len(self._borrowers) >= self.size and me not in self._borrowers
+            ):  # one that has a connection must not wait
+                self._await_turn()
             if self.is_closed:
                 raise closed_workspace()
-            self._lent += 1
-            if self._idle:
-                return self._idle.pop()
+            self._borrowers.append(me)
+            connection = self._idle.pop() if self._idle else None
         try:
-            return self.connect()
+            connection = connection or self.connect()
         except BaseException:
             self.give_back(None)
             raise
+        connection.borrower = me
+        return connection
+
+    def _await_turn(self) -> None:
+        began = time.monotonic()
+        while len(self._borrowers) >= self.size and not self.is_closed:
+            is_far_over = len(self._borrowers) >= self.size + POOL_SIZE
+            patience = self.address.patience if is_far_over else _POOL_WAIT_SECONDS
+            if (left := max(began, self._moved_at) + patience - time.monotonic()) <= 0:
+                self._moved_at = time.monotonic()
+                return
+            self._gate.wait(left)
 
     def give_back(self, connection: Connection | None) -> None:
         with self._gate:
-            self._lent -= 1
+            self._borrowers.remove(connection.borrower if connection else threading.get_ident())
+            self._moved_at = time.monotonic()
             if connection is None or connection.is_closed:
                 self._close_idle()  # they have most likely met the same end
-            elif self.is_closed or len(self._idle) >= _POOL_SIZE:
+            elif self.is_closed or len(self._idle) + len(self._borrowers) >= self.size + 1:
                 connection.close()
             else:
                 self._idle.append(connection)
@@ -351,6 +369,7 @@ class Pool:
         with self._gate:
             self.is_closed = True
             self._close_idle()
+            self._gate.notify_all()
 
 
 def _in_child() -> None:
@@ -372,6 +391,7 @@ _DAMAGED = ("XX001", "XX002", "42P01", "42703", "23", "22")
 # libpq gives no SQLSTATE for a failure to connect.
 _REFUSED = re.compile(
     r"authentication failed|password supplied|does not exist|pg_hba|not permitted|denied for|invalid "
+    r"|certificate|does not support SSL"
     r"|no such (?:database|user)|unsupported startup parameter"  # as PgBouncer puts it
 )
 

@@ -26,17 +26,17 @@ class PostgresJournal:
     """The JournalStorage within one transaction."""
 
     def __init__(self, transaction: AnyTransaction, parts: "PartCache") -> None:
-        self._transaction = transaction
+        self.transaction = transaction
         self._rows = transaction.rows
         self._parts = parts
 
     # Entries
 
     def head(self) -> Head:
-        return self._transaction.head()
+        return self.transaction.head()
 
     def entries(self, query: Query) -> list[EntryRow]:
-        last = min(self._transaction.upto, NEWEST if query.before is None else _bounded(query.before - 1))
+        last = min(self.transaction.upto, NEWEST if query.before is None else _bounded(query.before - 1))
         names = [name for name in ("kind", "actor", "run", "branch", "commit_id") if getattr(query, name) is not None]
         tests = "".join(f" AND {name} = ${number}" for number, name in enumerate(names, 5))
         if query.changes_state is not None:
@@ -75,7 +75,7 @@ class PostgresJournal:
 
     def version(self, branch: str, space: str, key: str, at: int) -> Version | None:
         sql = f"SELECT {_VERSION} FROM versions WHERE {_IN_SPACE} AND key = $4 AND seq <= $5 ORDER BY seq DESC LIMIT 1"
-        rows = self._rows(sql, branch, space, key, min(at, self._transaction.upto), stable=True)
+        rows = self._rows(sql, branch, space, key, min(at, self.transaction.upto), stable=True)
         return next(iter(self._versions(rows)), None)
 
     def versions(self, branch: str, space: str, prefix: str, at: int) -> list[Version]:
@@ -84,7 +84,7 @@ class PostgresJournal:
                       SELECT {_VERSION} FROM versions WHERE {_IN_SPACE} AND key = found.key AND seq <= $6
                       ORDER BY seq DESC LIMIT 1
                   ) earlier WHERE found.seq > $6 ORDER BY key"""
-        at = min(at, self._transaction.upto)
+        at = min(at, self.transaction.upto)
         return self._versions(self._rows(sql, branch, space, prefix, prefix + LAST_CHARACTER, at, stable=True))
 
     def latest(self, branch: str, space: str, key: str) -> Version | None:
@@ -93,7 +93,7 @@ class PostgresJournal:
 
     def history_of(self, branch: str, space: str, key: str) -> list[Version]:
         sql = f"SELECT {_VERSION} FROM versions WHERE {_IN_SPACE} AND key = $4 AND seq <= $5 ORDER BY seq"
-        return self._versions(self._rows(sql, branch, space, key, self._transaction.upto, stable=True))
+        return self._versions(self._rows(sql, branch, space, key, self.transaction.upto, stable=True))
 
     def touched(self, branch: str, after: int, upto: int) -> list[tuple[str, str]]:
         where = "workspace = $1 AND branch = $2 AND seq > $3 AND part >= 0"
@@ -142,22 +142,22 @@ class PostgresJournal:
     # Writes
 
     def append(self, entry: EntryRow, parts: Sequence[PartRow], versions: Sequence[Version]) -> None:
-        for_writing(self._transaction).append(entry, parts, versions)
+        for_writing(self.transaction).append(entry, parts, versions)
 
     def erase(self, parts: Sequence[tuple[int, int]], by: int) -> None:
         sql = """UPDATE parts SET salt = '', body = '', blobs = '', erased_by = $4
                  WHERE workspace = $1 AND seq = $2 AND position = $3 AND erased_by IS NULL"""
         for part in parts:
-            for_writing(self._transaction).change(sql, *part, by)
+            for_writing(self.transaction).change(sql, *part, by)
         self._parts.forget()
 
     def put_subtrees(self, subtrees: Sequence[Subtree]) -> None:
         sql = """INSERT INTO subtrees SELECT $1, * FROM unnest($2::integer[], $3::bigint[], $4::bytea[])
                  ON CONFLICT DO NOTHING"""
-        for_writing(self._transaction).change(sql, *columns(subtrees, 3))
+        for_writing(self.transaction).change(sql, *columns(subtrees, 3))
 
     def clear_subtrees(self) -> None:
-        for_writing(self._transaction).change("DELETE FROM subtrees WHERE workspace = $1")
+        for_writing(self.transaction).change("DELETE FROM subtrees WHERE workspace = $1")
 
 
 def _bounded(number: int) -> int:

@@ -8,14 +8,16 @@ server's connections say nothing about a process.
 import os
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from coldboot.base import system
 from coldboot.base.errors import Error, closed_workspace
 from coldboot.store.model import Liveness
 from coldboot.store.postgres.connections import Connection, Interrupted, Pool, Retry, columns
+from coldboot.store.postgres.transactions import NO_WAIT_FOR_THE_DISK
 
 LEASE_SECONDS = 4.0
 HUNG_UP_SECONDS = 15.0
@@ -25,16 +27,16 @@ _RECONNECT_SECONDS = 0.25
 _LOOK_SECONDS, _HANG_UP_SHOWS_SECONDS = 0.025, 0.5
 
 # $3 says that it came through a pooler, and so has no session that lasts as long as its process.
-_BEAT = """INSERT INTO heartbeats VALUES ($1, $2, now(), pg_backend_pid(),
-               CASE WHEN $3 THEN '-infinity' ELSE pg_postmaster_start_time() END)
-           ON CONFLICT (workspace, holder) DO UPDATE
+_BEAT = """INSERT INTO heartbeats SELECT id, $2, now(), pg_backend_pid(),
+               CASE WHEN $3 THEN '-infinity' ELSE pg_postmaster_start_time() END
+           FROM workspaces WHERE id = ANY($1::bigint[]) ON CONFLICT (workspace, holder) DO UPDATE
            SET at = excluded.at, backend = excluded.backend, server_started = excluded.server_started"""
-_HOLD = """INSERT INTO holds SELECT id, family, token, $2, $3, now()
-           FROM workspaces, unnest($4::text[], $5::text[]) held (family, token) WHERE id = $1
+_HOLD = """INSERT INTO holds SELECT id, family, token, $1, $2, now()
+           FROM unnest($3::bigint[], $4::text[], $5::text[]) held (id, family, token) JOIN workspaces USING (id)
            ON CONFLICT (workspace, family, token) DO UPDATE
            SET holder = excluded.holder, process = excluded.process, taken = excluded.taken"""
 _RELEASE = "DELETE FROM holds WHERE workspace = $1 AND family = $2 AND token = $3"
-_RELEASE_ALL = "DELETE FROM holds WHERE workspace = $1 AND holder = $2"
+_RELEASE_ALL = "DELETE FROM holds WHERE workspace = ANY($1::bigint[]) AND holder = $2"
 _SWEEP = """DELETE FROM heartbeats beat WHERE workspace = $1 AND (holder = $2 OR at < now() - interval '1 minute')
             AND NOT EXISTS (SELECT FROM holds WHERE workspace = $1 AND holder = beat.holder)"""
 # A crash empties the heartbeats. Nobody could renew while the server was down, so silence counts from its start.
@@ -73,20 +75,26 @@ class _Holder(NamedTuple):
         return Liveness.LAPSED if is_paused or self.silence > LEASE_SECONDS else Liveness.ALIVE
 
 
-class PostgresLeases:
-    """The LeaseStorage of one workspace."""
+class _Lease(NamedTuple):
+    workspace: int
+    group: str
+    token: str
 
-    def __init__(self, pool: Pool, workspace: int) -> None:
-        self._pool = pool
-        self._workspace = workspace
-        self._held: set[tuple[str, str]] = set()
-        self._inherited: set[tuple[str, str]] = set()
+
+class Heartbeat:
+    """The leases that one pool's workspaces hold, and the connection on which they are renewed."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._held: set[_Lease] = set()
+        self._inherited: set[_Lease] = set()
         self._reset()
         pool.after_fork.append(self._reset)
 
     def _reset(self) -> None:
         self._inherited |= self._held  # in a forked child, they are the parent's
         self._held = set()
+        self._used: set[int] = set()  # the workspaces in which it has ever held one
         self._holder = os.urandom(8).hex()
         self._process: str | None = None
         self._connection: Connection | None = None
@@ -97,66 +105,101 @@ class PostgresLeases:
     def _connected(self) -> Connection:
         """A new connection starts by putting right whatever the last one left undone."""
         if self._connection is None or self._connection.is_closed:
-            self._connection, self._process = self._pool.connect(), _own_process()
-            self._connection.queue(_RELEASE_ALL, self._workspace, self._holder)
-            self._connection.queue(_HOLD, self._workspace, self._holder, self._process, *columns(list(self._held), 2))
-        self._connection.queue(_BEAT, self._workspace, self._holder, self._connection.is_pooled)
+            self._connection, self._process = self.pool.connect(), _own_process()
+            self._connection.queue(_RELEASE_ALL, list(self._used), self._holder)
+            self._queue_holding(self._connection, list(self._held))
         return self._connection
 
-    def hold(self, group: str, token: str, *, durable: bool = False) -> None:
-        """It is always durable, since a process can outlive the server."""
-        retry = Retry(self._pool.address)
-        while True:
-            try:
-                return self._hold(group, token)
-            except Interrupted as cause:
-                retry.wait(cause)
+    def _queue_holding(self, connection: Connection, leases: list[_Lease]) -> None:
+        connection.queue(_HOLD, self._holder, self._process, *columns(leases, 3))
+        self._queue_beat(connection, leases)
 
-    def _hold(self, group: str, token: str) -> None:
+    def _queue_beat(self, connection: Connection, leases: Iterable[_Lease]) -> None:
+        connection.queue(_BEAT, list({each.workspace for each in leases}), self._holder, connection.is_pooled)
+
+    def hold(self, lease: _Lease) -> None:
         with self._lock:
-            if self._pool.is_closed:
+            if self.pool.is_closed:
                 raise closed_workspace()
             if self._renewer is None:
                 self._renewer = threading.Thread(target=self._renew, name="coldboot leases", daemon=True)
                 self._renewer.start()
-            connection = self._connected()
-            connection.queue(_HOLD, self._workspace, self._holder, self._process, [group], [token])
+            self._used.add(lease.workspace)
+            self._queue_holding(connection := self._connected(), [lease])
             connection.exchange()
-            self._held.add((group, token))
+            self._held.add(lease)
 
     def _renew(self) -> None:
         while not self._closed.wait(_RECONNECT_SECONDS if self._is_cut_off() else _BEAT_SECONDS):
             with self._lock, suppress(Interrupted, Error):
                 if not self._closed.is_set() and (self._held or self._is_cut_off()):
-                    self._connected().exchange()
+                    self._queue_beat(connection := self._connected(), self._held)
+                    connection.exchange()
 
     def _is_cut_off(self) -> bool:
         return self._connection is not None and self._connection.is_closed
 
-    def release(self, group: str, token: str) -> None:
+    def release(self, lease: _Lease) -> None:
         """This never fails. If the server is out of reach, the lease is released once it is back."""
-        with self._lock, suppress(Interrupted, Error):
-            if (group, token) in self._held:
-                self._held.remove((group, token))
-                self._finish(_RELEASE, group, token)
-            elif (group, token) not in self._inherited and not self._pool.is_closed:
-                self._pool.rows(f"{_RELEASE} RETURNING token", self._workspace, group, token)
+        with suppress(Interrupted, Error):
+            with self._lock:
+                if lease in self._held:
+                    self._held.remove(lease)
+                    self._finish((_RELEASE, *lease))
+                    return
+            if lease not in self._inherited and not self.pool.is_closed:
+                self.pool.rows(f"{_RELEASE} RETURNING token", *lease)
 
-    def _finish(self, sql: str, *parameters: object, sweep: bool = False) -> None:
+    def leave(self, workspace: int, leases: set[_Lease]) -> None:
+        """Release these, and clear away the heartbeats that the workspace no longer needs."""
+        with self._lock, suppress(Interrupted, Error):
+            if workspace in self._used and not self._closed.is_set():
+                leases = leases & self._held
+                self._held -= leases
+                self._finish(*((_RELEASE, *each) for each in leases), (_SWEEP, workspace, self._holder))
+
+    def _finish(self, *statements: tuple[Any, ...]) -> None:
         for is_last_try in (False, True):  # the first may only find that the connection has been broken
             try:
                 connection = self._connected()
-                connection.queue(
-                    "SELECT set_config('synchronous_commit', 'off', true)"
-                )  # a crash makes us connect again
-                connection.queue(sql, self._workspace, *parameters)
-                if sweep:
-                    connection.queue(_SWEEP, self._workspace, self._holder)
+                connection.queue(NO_WAIT_FOR_THE_DISK)  # a crash makes us connect again
+                for statement in statements:
+                    connection.queue(*statement)
                 connection.exchange()
                 return
             except Interrupted:
                 if is_last_try:
                     raise
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
+
+
+class PostgresLeases:
+    """The LeaseStorage of one workspace."""
+
+    def __init__(self, heartbeat: Heartbeat, workspace: int) -> None:
+        self._heartbeat, self._pool = heartbeat, heartbeat.pool
+        self._workspace = workspace
+        self._held: set[_Lease] = set()
+
+    def hold(self, group: str, token: str, *, durable: bool = False) -> None:
+        """It is always durable, since a process can outlive the server."""
+        retry, lease = Retry(self._pool.address), _Lease(self._workspace, group, token)
+        self._held.add(lease)
+        while True:
+            try:
+                return self._heartbeat.hold(lease)
+            except Interrupted as cause:
+                retry.wait(cause)
+
+    def release(self, group: str, token: str) -> None:
+        self._held.discard(lease := _Lease(self._workspace, group, token))
+        self._heartbeat.release(lease)
 
     def holders(self, group: str) -> dict[str, Liveness]:
         for look in count():
@@ -168,14 +211,7 @@ class PostgresLeases:
         return {token: holder.liveness() for token, holder in found.items()}
 
     def close(self) -> None:
-        self._closed.set()
-        with self._lock:
-            if self._connection is not None:
-                self._held.clear()
-                with suppress(Interrupted, Error):
-                    self._finish(_RELEASE_ALL, self._holder, sweep=True)
-                self._connection.close()
-                self._connection = None
+        self._heartbeat.leave(self._workspace, self._held)
 
 
 def _own_process() -> str | None:

@@ -167,12 +167,12 @@ def _later_tables(connection: Connection, address: Address) -> list[str]:
     return [table for (table,) in connection.rows(sql, address.schema, wanted)] if wanted else []
 
 
-def remove_workspace(connection: Connection, address: Address, workspace: int) -> None:
-    """Queue the deletion of all its rows."""
+def remove_workspace(connection: Connection, address: Address, *workspaces: int) -> None:
+    """Queue the deletion of all their rows."""
     tables = [*PER_WORKSPACE, *_later_tables(connection, address)]
-    connection.queue("DELETE FROM workspaces WHERE id = $1", workspace)
+    connection.queue("DELETE FROM workspaces WHERE id = ANY($1::bigint[])", workspaces)
     for table in tables:
-        connection.queue(f"DELETE FROM {table} WHERE workspace = $1", workspace)
+        connection.queue(f"DELETE FROM {table} WHERE workspace = ANY($1::bigint[])", workspaces)
 
 
 LIST_OBJECTS = """

@@ -26,6 +26,7 @@ _FORMAT = schema.format_of("$1")
 HEAD = f"SELECT head, hash, {_FORMAT} FROM workspaces WHERE id = $1"
 # Writers that wait for a row race again at each update of it, and some lose for long. This lock has a queue.
 _TAKE_TURNS = "SELECT FROM pg_advisory_xact_lock(hashtext(current_schema), ($1::bigint % 2147483647)::integer)"
+NO_WAIT_FOR_THE_DISK = "SELECT set_config('synchronous_commit', 'off', true)"
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 2000
 _BATCH_CHANGES = 100

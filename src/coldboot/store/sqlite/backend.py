@@ -7,7 +7,7 @@ import re
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -21,9 +21,11 @@ from coldboot.store.model import SEARCHED, Head
 from coldboot.store.sqlite import folder, schema
 from coldboot.store.sqlite.blobs import NewPack, Packed, Packs, SQLiteBlobs, SQLiteStaging
 from coldboot.store.sqlite.connections import Connections, damaged_database, database_errors
+from coldboot.store.sqlite.flags import Flags
 from coldboot.store.sqlite.journal import SQLiteJournal
 from coldboot.store.sqlite.leases import SQLiteLeases
 from coldboot.store.sqlite.search import SQLiteSearch
+from coldboot.store.tenant import Tenant
 
 _Result = TypeVar("_Result")
 _View = TypeVar("_View", bound=Reader)
@@ -46,7 +48,10 @@ class SQLiteBackend:
     cache_key = ""  # caches lie in its folder, and go when it does
     is_shared = False
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, *, home: Path | None = None, tenant: Tenant | None = None) -> None:
+        """`home` is the project's state/ folder, if this is another."""
+        self._home = home or state
+        self._flags = tenant and Flags(tenant)
         self.probe: Callable[[str], None] = lambda point: None
         self._state = state
         self._name = f"The workspace in {state.parent}"
@@ -55,7 +60,7 @@ class SQLiteBackend:
         self._scrub_marker = state / folder.SCRUB_MARKER
         self._packs = Packs(state)
         with self._errors:
-            self._connections = Connections(state)
+            self._connections = Connections(state, is_one_of_many=tenant is not None)
         self.leases = SQLiteLeases(state, self._connections)
         try:
             self._migrate()
@@ -154,11 +159,12 @@ class SQLiteBackend:
     @contextmanager
     def _write_transaction(self) -> Iterator[sqlite3.Connection]:
         with self._errors, self._connections.writer() as connection:
-            state_folder.refuse_if_moved(self._state)
+            state_folder.refuse_if_moved(self._home)
             connection.execute("BEGIN IMMEDIATE")
             self._check_format(connection)
             yield connection
-            self._connections.commit(connection)
+            with self._flags.keeping(connection) if self._flags else nullcontext():
+                self._connections.commit(connection)
 
     def _write(self, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
         """On a full disk, empty the log and try once more: it may be what has taken the room."""
@@ -168,6 +174,15 @@ class SQLiteBackend:
             _empty_log(connection)
         with self._write_transaction() as connection:
             return action(connection)
+
+    # Tenants
+
+    def drop(self, first: Callable[[Reader], None]) -> None:
+        with self._errors, self._connections.writer() as connection:
+            first(self._view(Reader, connection))
+            folder.discard(self._state)
+            if self._flags:
+                self._flags.clear()
 
     # Giving space back
 

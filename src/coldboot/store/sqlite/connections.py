@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from coldboot.base import locks
 from coldboot.base.errors import Damaged, Refused, StoreError, closed_workspace
+from coldboot.base.recent import MostRecent
 from coldboot.store.state_folder import DATABASE, translated
 
 _IDLE_WAIT_SECONDS = 5
@@ -29,15 +30,16 @@ _LAST_CHECKPOINT = "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE);"
 _NO_ROOM_FOR_INDEX = "SQLITE_IOERR_SHMSIZE"  # the log's index is a file too, and even a reader needs it
 
 _all_connections: "weakref.WeakSet[Connections]" = weakref.WeakSet()
+_connected = MostRecent(12)  # tenants' stores. Each has about eight files open
 _forking: "list[Connections]" = []  # those that are waiting for `after_fork`
 _inherited: set[tuple[int, int]] = set()  # files that were in use when this process was forked
 _unindexed: Counter[tuple[int, int]] = Counter()  # how many such readers are open, by file
 _may_use_reserve: ContextVar[bool] = ContextVar("may use the reserve", default=False)
 
 
-def write_lock(state: Path) -> AbstractContextManager[None]:
+def write_lock(state: Path, seconds: float | None = None) -> AbstractContextManager[None]:
     """The lock around every write, checkpoint and close: SQLite before 3.51.3 can lose commits if they overlap."""
-    return locks.locked(f"{state}/lock", flags=os.O_RDWR | os.O_CREAT)
+    return locks.locked(f"{state}/lock", flags=os.O_RDWR | os.O_CREAT, seconds=seconds)
 
 
 class _Unindexed(sqlite3.Connection):
@@ -50,7 +52,9 @@ class _Unindexed(sqlite3.Connection):
 class Connections:
     """One back end's connections. They are made on demand, and closed before a fork."""
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, *, is_one_of_many: bool = False) -> None:
+        """A tenant's store `is_one_of_many`: only a few of those stay connected, and none keeps a reserve."""
+        self._is_one_of_many = is_one_of_many
         self._state = state
         self._path = os.fspath(state / DATABASE)  # as text, since every read and write looks at it
         identity = self._identity()
@@ -60,7 +64,7 @@ class Connections:
         self.read_only = not (os.access(state, os.W_OK) and os.access(self._path, os.W_OK))
         # A WAL reader has to create two files. Where it cannot, and no log exists, the database is complete.
         self.frozen = not os.access(state, os.W_OK) and not (state / f"{DATABASE}-wal").exists()
-        self._reserve = _Reserve(state)
+        self._reserve = _Reserve(state, is_kept=not is_one_of_many)
         self._closed = False
         self._readers: list[sqlite3.Connection] = []
         self._writer: sqlite3.Connection | None = None
@@ -131,6 +135,8 @@ class Connections:
         with self._gate:
             self.check()
             self._in_use += 1
+        if self._is_one_of_many:
+            _connected.used(self)
 
     def _leave(self) -> None:
         with self._gate:
@@ -205,13 +211,13 @@ class Connections:
                 with suppress(OSError, StoreError, sqlite3.Error), locks.briefly(), self.writer() as writer:
                     self._reserve.keep(writer)  # before something else takes the room
 
-    def _disconnect(self) -> None:
+    def _disconnect(self, patience: float = locks.BRIEF_SECONDS) -> None:
         while self._readers:
             self._readers.pop().close()
         if self._writer is not None:
             # The checkpoint that SQLite makes on closing locks readers out, and the anchor prevents it. This one does
             # not, and waits for nobody. If it fails, the log still holds every commit.
-            with suppress(OSError, StoreError, sqlite3.Error), locks.briefly(), write_lock(self._state):
+            with suppress(OSError, StoreError, sqlite3.Error), write_lock(self._state, patience):
                 self._check_file()
                 try:
                     self._writer.executescript(_LAST_CHECKPOINT)
@@ -222,6 +228,16 @@ class Connections:
             self._writer.close()
             self._writer = None
         _release_anchor(self._file, self)
+
+    def rest(self) -> bool:
+        if not self._gate.acquire(blocking=False):
+            return False
+        try:
+            if is_idle := not self._in_use and self._file not in _inherited:
+                self._disconnect(patience=0)
+            return is_idle
+        finally:
+            self._gate.release()
 
     def close(self) -> None:
         with self._gate:
@@ -268,13 +284,16 @@ class _Reserve:
     _STEP = 256 << 10  # the least of it: a log of about fifty pages, and its index
     _SHARE = 32  # the part of the database's size that is added, so that gc needs few rounds however large that is
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, *, is_kept: bool) -> None:
+        self._is_kept = is_kept
         self._database = f"{state}/{DATABASE}"
         self._path = f"{state}/reserve"
         self._page_size = 0
 
     def keep(self, connection: sqlite3.Connection) -> None:
         """Set aside enough for the database with what the connection is about to commit, or raise OSError."""
+        if not self._is_kept:
+            return
         self._page_size = self._page_size or connection.execute("PRAGMA page_size").fetchall()[0][0]
         size = connection.execute("PRAGMA page_count").fetchall()[0][0] * self._page_size
         growth = max(size - os.stat(self._database).st_size, 0)  # the log cannot be emptied until this has room

@@ -109,7 +109,7 @@ def install(draft: Path, state: Path, *, keep_old: bool = False) -> Path | None:
         if kept:
             (state / ".gitignore").write_text("*\n")
             state.rename(kept)
-        _discard(state)
+        discard(state)
         _put_in_place(state)
     state_folder.protect_from_git(state)
     remove_leftovers(state)
@@ -130,14 +130,15 @@ def destroy(state: Path) -> None:
     with no_writers(state):
         shutil.rmtree(state.with_suffix(".ready"), ignore_errors=True)
         for each in (state, *state.parent.glob(f"{state.name}.damaged-*")):
-            _discard(each)
+            discard(each)
         remove_leftovers(state)
         state_folder.remove_gitignore(state.parent)
         with suppress(OSError):  # it stays if people keep their own files in it
             state.parent.rmdir()
 
 
-def _discard(state: Path) -> None:
+def discard(state: Path) -> None:
+    """Take a store out of use in one step. What is left of it is one of the `leftovers`."""
     if state.exists():
         state.rename(state.with_suffix(f".old-{os.urandom(4).hex()}"))
         sync_folder(state.parent)

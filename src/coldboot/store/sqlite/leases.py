@@ -39,13 +39,17 @@ class SQLiteLeases:
             self._held[path] = LockFile.created_locked(path, _beat())
             if durable:
                 sync_folder(self._folder)
-        if self._renewer is None or not self._renewer.is_alive():
-            self._renewer = threading.Thread(target=self._renew, name="coldboot leases", daemon=True)
-            self._renewer.start()
+        with self._lock:
+            if self._renewer is None or not self._renewer.is_alive():
+                self._renewer = threading.Thread(target=self._renew, name="coldboot leases", daemon=True)
+                self._renewer.start()
 
     def _renew(self) -> None:
         while not self._closed.wait(LEASE_SECONDS / 10):
             with self._lock, suppress(OSError):
+                if not self._held:  # or each of a thousand tenants would keep a thread
+                    self._renewer = None
+                    return
                 for file in list(self._held.values()):
                     os.pwrite(file.descriptor, _beat(), 0)
 
