@@ -130,7 +130,7 @@ def test_a_timeout_works_off_the_main_thread_and_on_a_cell_that_catches_it(eithe
         ("os._exit(0)", "WorkerDied", "status 0"),
         ("import ctypes; ctypes.string_at(0)", "WorkerDied", "SIGSEGV"),
         ("os.kill(os.getpid(), 9)", "WorkerDied", "memory runs out"),
-        ("os.closerange(3, 100)", "WorkerDied", "worker"),
+        ("os.closerange(3, 1 << 16)", "WorkerDied", "worker"),
         (
             "import resource as r; r.setrlimit(r.RLIMIT_AS, (1 << 29,) * 2)\nwhile 1: kept.append(bytearray(1 << 20))",
             "MemoryError",
