@@ -39,10 +39,10 @@ def test_a_real_model_is_not_asked_again_after_a_kill_and_its_code_runs_in_the_s
 
 @pytest.mark.timeout(2400)
 def test_a_real_server_is_never_sent_a_prompt_that_it_would_cut(server, ws, monkeypatch):
-    server.post("create", model="narrow", parameters={"num_ctx": 768}, **{"from": server.model})
+    server.post("create", model="narrow", parameters={"num_ctx": 2048}, **{"from": server.model})
     monkeypatch.setenv("OLLAMA_BASE_URL", f"{server.url}/v1")
     agent = Agent(ws, ["ollama:narrow"], settings={"max_tokens": 1}, max_steps=1)
 
-    too_long = agent.run(f"Add up the digits of {'123456789' * 68}.")  # by our estimate it fits
-    assert (too_long.stop, too_long.input_tokens) == ("overflow", 0) and "the 768 tokens" in too_long.message
+    too_long = agent.run(f"Add up the digits of {'123456789' * 228}.")  # by our estimate it fits
+    assert (too_long.stop, too_long.input_tokens) == ("overflow", 0) and "the 2,048 tokens" in too_long.message
     assert agent.run("What is 2 + 2?").input_tokens > 0

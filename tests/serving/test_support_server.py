@@ -82,6 +82,8 @@ def test_no_refund_is_repeated_or_missing_and_an_erased_customer_leaves_no_trace
         settings |= {"COLDBOOT_STORE": url, "OPENAI_API_KEY": "none", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
         running, most, answered, over = [], [0], [], threading.Event()
 
+        ended = threading.Event()
+
         def start():
             running.append(subprocess.Popen([sys.executable, EXAMPLE, str(port)], env=os.environ | settings))
 
@@ -92,7 +94,7 @@ def test_no_refund_is_repeated_or_missing_and_an_erased_customer_leaves_no_trace
                 try:
                     return json.load(build_opener(ProxyHandler({})).open(request, timeout=300))
                 except (OSError, HTTPException) as error:
-                    assert not hasattr(error, "code") and time.monotonic() < deadline, error
+                    assert not hasattr(error, "code") and time.monotonic() < deadline and not ended.is_set(), error
                     time.sleep(0.5)
 
         def ask(number, id="m1"):
@@ -138,7 +140,7 @@ def test_no_refund_is_repeated_or_missing_and_an_erased_customer_leaves_no_trace
                 assert "erased" in ask(7, "m2")["reply"] and len(bank.payments) == CUSTOMERS
                 print(f"At most {most[0]} connections.")
             finally:
-                over.set()
+                over.set(), ended.set()
                 with suppress(OSError):
                     running[-1].kill(), running[-1].wait(), model.shutdown()
         with coldboot.open(folder, store=url, tenant=marker(50)) as tenant:

@@ -141,7 +141,7 @@ class Machine:
 
         options = {"approval": gated, "ignore": ["captured.fate"]}  # that is the receiver's doing
         if status in (None, "failed"):
-            status = "waiting" if gated else "approved"
+            status = "waiting" if gated and status is None else "approved"  # an approval outlasts a failure
         self.effects[key] = fate if status == "approved" else status
         raised = (
             {"failed": coldboot.NotDone, "unknown": TimeoutError, "done": None}[fate] if status == "approved" else None
@@ -185,7 +185,9 @@ class Machine:
         branch = self.ws.branch
         self.ws.close()
         coldboot.import_(self.folder / "backup", self.folder, trust=True, replace=True)
-        self.effects = {key: "waiting" if status == "approved" else status for key, status in self.effects.items()}
+        for key, status in self.effects.items():
+            if status == "approved" or (status == "failed" and key < "pay:2"):  # an import brings no approval
+                self.effects[key] = "waiting"
         self.switch(branch)
 
     def visible(self):

@@ -1,9 +1,11 @@
 """`ws.effects`: the caller's half of an effect. It runs where the function is, which may be in a worker."""
 
 import functools
+import gc
 import inspect
 import logging
 import math
+import os
 import re
 import reprlib
 import shlex
@@ -13,7 +15,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from types import FrameType
 from typing import Any
@@ -55,6 +57,10 @@ _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 0.5
 _LONGEST_REASON = 2000
 _SAY_WHICH = 'Have the lookup raise NotDone for "not done", and return anything but None, such as True, for "done".'
 _log = logging.getLogger("coldboot")
+_reading_frames = threading.RLock()
+os.register_at_fork(
+    before=_reading_frames.acquire, after_in_parent=_reading_frames.release, after_in_child=_reading_frames.release
+)
 
 
 class Effects:
@@ -450,9 +456,23 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _work_in_threads(*, with_this_one: bool = False) -> set[FrameType]:
     """For each thread, the frame that lasts as long as its present work: a pool's one task, or else the thread."""
-    frames = sys._current_frames()
-    own = frames.pop(threading.get_ident()).f_back
-    return set(filter(None, map(_work, [*frames.values(), own if with_this_one else None])))
+    with _without_collection():
+        frames = sys._current_frames()
+        own = frames.pop(threading.get_ident()).f_back
+        return set(filter(None, map(_work, [*frames.values(), own if with_this_one else None])))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """In Python 3.11, a collection while another thread's frame is being read lets that thread free the frame."""
+    with _reading_frames:
+        was_on = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_on:
+                gc.enable()
 
 
 def _work(frame: FrameType | None) -> FrameType | None:
