@@ -43,6 +43,8 @@ class Model(ThreadingHTTPServer):
 class Answer(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if not body:  # its caller was killed after the headers
+            return
         if len(set(re.findall(r"mark\d{4}z", body))) != 1:
             self.server.mixed.append(body)
         last = json.loads(body)["messages"][-1]
