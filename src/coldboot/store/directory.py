@@ -195,7 +195,7 @@ class Directory:
 
     def _write(self, record: Record, tag: str, kind: Kind[Facts], summary: str, aliases: Iterable[str] = ()) -> None:
         with Transaction(self._store, self._author) as transaction:
-            if (now := transaction.get(TENANTS, record.key)) and _ref(now) == _ref(record):  # or another has finished
+            if _still_stands(transaction, record):
                 for alias in aliases:
                     transaction.put(SPENT, f"{record.key}/{self._hash(record.key, alias)}", None, mode=Mode.BLIND)
                 transaction.put(TENANTS, record.key, record.value, tag=tag)
@@ -203,11 +203,17 @@ class Directory:
 
     def _erase_name(self, record: Record) -> None:
         with Transaction(self._store, self._author) as transaction:
-            if (now := transaction.get(TENANTS, record.key)) and _ref(now) == _ref(record):
+            if _still_stands(transaction, record):
                 named = filter(self._store.is_present, self._store.history(TENANTS, record.key))
                 transaction.erase((each.origin, each.origin_part) for each in named)
                 transaction.put(TENANTS, record.key, {"erasures": record.value["erasures"] + 1}, tag=_ERASED)
                 transaction.commit(ERASE, "erased a tenant")
+
+
+def _still_stands(transaction: Transaction, record: Record) -> bool:
+    """False once another has finished erasing it, even since the transaction began."""
+    now = transaction.get(TENANTS, record.key)
+    return now is not None and not now.erased and _ref(now) == _ref(record)
 
 
 def _ref(record: Record) -> str:
