@@ -3,10 +3,13 @@
 import multiprocessing
 import os
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count
 from statistics import quantiles
+from typing import NamedTuple
 from unittest.mock import patch
 
 import psycopg
@@ -56,21 +59,52 @@ def one_commit(server):
                 row(name, cost, f"{cost.wall / bare.wall:.2f}x", "")
 
 
+@contextmanager
+def paying(url):
+    """Each call is an effect, which is two commits."""
+    run, numbers = os.urandom(6).hex(), count()
+    with stored_at(url), tempfile.TemporaryDirectory() as folder, coldboot.open(folder, run=run) as ws:
+        yield lambda: ws.effects.once(f"{run}/{next(numbers)}", int)
+
+
+class Rate(NamedTuple):
+    per_second: float
+    slow: float  # the 99th percentile of one write's time
+
+    @classmethod
+    def of(cls, writers):
+        slow = quantiles((wait for waits in writers for wait in waits), n=100)[-1]
+        return cls(sum(len(waits) / sum(waits) for waits in writers), slow)
+
+    def __str__(self):
+        return f"{self.per_second:,.0f} ({self.slow * 1000:.1f})"
+
+
+def _waits(write, start):
+    write()
+    start.wait()
+    waits, last = [], time.perf_counter()
+    end = last + SECONDS
+    while last < end:
+        write()
+        waits.append((now := time.perf_counter()) - last)
+        last = now
+    return waits
+
+
 def _write(writer, url, start, results):
     with writer(url) as write:
-        write()
-        start.wait()
-        waits, last = [], time.perf_counter()
-        end = last + SECONDS
-        while last < end:
-            write()
-            waits.append((now := time.perf_counter()) - last)
-            last = now
-    results.put(waits)
+        results.put(_waits(write, start))
+
+
+def in_threads(url, threads):
+    start = threading.Barrier(threads)
+    with committing(url) as write, ThreadPoolExecutor(threads) as pool:
+        return Rate.of(list(pool.map(_waits, [write] * threads, [start] * threads)))
 
 
 def together(writer, urls):
-    """A process for each URL. Returns their writes per second, with the 99th percentile of one's time."""
+    """A process for each URL."""
     context = multiprocessing.get_context("fork")
     start, results = context.Barrier(len(urls)), context.Queue()
     processes = [context.Process(target=_write, args=(writer, url, start, results)) for url in urls]
@@ -79,24 +113,28 @@ def together(writer, urls):
     each = [results.get(timeout=SECONDS + 300) for _ in processes]
     for process in processes:
         process.join()
-    slow = quantiles((wait for waits in each for wait in waits), n=100)[-1]
-    return f"{sum(len(waits) / sum(waits) for waits in each):,.0f} ({slow * 1000:.1f})"
+    return Rate.of(each)
 
 
 def many_writers(server):
-    columns = "Writers", "Bare inserts", "Commits in one workspace", "Commits in a workspace each"
-    heading("Per second on PostgreSQL (99th percentile, ms)", *columns)
+    columns = "Bare inserts", "Processes in one workspace", "Threads in one", "A workspace each", "Effects in one"
+    heading("Commits per second on PostgreSQL (99th percentile, ms)", "Writers", *columns)
+    rates = {}
     for writers in WRITERS:
         shared = server.new_workspace()
+        rates[writers] = together(committing, [shared] * writers), in_threads(shared, writers)
         row(
             writers,
             together(inserting, [server.url()] * writers),
-            together(committing, [shared] * writers),
+            *rates[writers],
             together(committing, [server.new_workspace() for _ in range(writers)]),
+            together(paying, [shared] * writers),
         )
         with stored_at(shared), scratch() as ws:
             if problems := ws.journal.verify().problems:
                 raise RuntimeError(problems)
+    gains = (ratio(many.per_second / one.per_second, at_least=1) for one, many in zip(rates[1], rates[16], strict=True))
+    row("16 against 1", "", *(f"{gain} ({target})" for gain, target in gains), "", "")
 
 
 def _recall_on(new_url, conversations):

@@ -9,6 +9,7 @@ import tempfile
 
 import pytest
 from hypothesis import strategies as st
+from support import commands
 from support.properties import given_examples
 from support.tokens import exact
 
@@ -525,3 +526,12 @@ def test_any_history_keeps_the_budget_the_pins_and_all_that_was_left_out(budget,
             assert all(id in shown.left_out or said in shown.text for id, said in texts.items())
         assert {id: window.get(id).text for id in texts} == texts
         json.dumps(window.render(style="anthropic").messages)
+
+
+def test_the_command_line_clears_and_deletes_a_window(ws):
+    ws.context("chat", budget=200).add("Hello.")
+    commands.coldboot("context", "clear", "--window", "chat")
+    assert (ws.windows(), ws.context("chat").items()) == (["chat"], [])
+    commands.coldboot("context", "delete", "chat")
+    assert ws.windows() == []
+    assert "chat" in commands.coldboot("context", "delete", "chat", status=2).stderr

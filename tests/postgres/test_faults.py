@@ -88,7 +88,7 @@ def test_a_request_that_may_yet_arrive_is_not_called_a_failure(proxy, point_at):
 
         ws._store._backend.probe = break_the_retry_too
         with pytest.raises(Unreachable, match="may or may not have been made"):
-            ws.kv.put("a", 1)
+            ws.exec("import json")  # it needs a check that the server cannot make
 
 
 def test_with_the_store_out_of_reach_no_payment_is_sent(proxy, point_at):

@@ -1,6 +1,8 @@
 """The OpenAI Agents SDK's real runner, with a scripted model."""
 
 import asyncio
+import gc
+import os
 import subprocess
 from itertools import count
 
@@ -106,3 +108,16 @@ def test_a_decision_in_the_sdk_is_recorded_in_the_ledger(ws, decision, status):
     getattr(state, decision)(paused.interruptions[0])
     assert run(agent, session, state).final_output == "Done." and len(paid) == (status == "done")
     assert [(each.status, each.decided_by) for each in ws.effects.list()] == [(status, "the application")]
+
+
+def test_sessions_in_one_folder_share_a_workspace_and_let_go_of_it(folder):
+    coldboot.open(folder).close()
+    gc.collect()
+    before = len(os.listdir("/dev/fd"))
+    sessions = [DurableSession(folder, f"chat-{number}", tenant=lambda _: "ada") for number in range(40)]
+    for each in sessions:
+        asyncio.run(each.add_items([{"role": "user", "content": "Hello"}]))
+    assert len(os.listdir("/dev/fd")) < before + 20
+    del sessions, each
+    gc.collect(), gc.collect()  # the tenants go after their project
+    assert len(os.listdir("/dev/fd")) <= before + 1

@@ -275,6 +275,34 @@ def show_costs(cli: Invocation, name: str) -> None:
     cli.show(found, table([["item", "turns", "tokens", "text"], *rows]))
 
 
+@command("clear", context)
+@_window
+def clear_window(cli: Invocation, name: str) -> None:
+    """Take all of a window's items away. Its budget stays.
+
+    $ coldboot context clear --window main
+    """
+    _existing(cli, name).clear()
+    cli.show({"name": name}, f"Cleared the window {name!r}. `coldboot undo` brings its items back.")
+
+
+@command("delete", context)
+@click.argument("name")
+def delete_window(cli: Invocation, name: str) -> None:
+    """Take a window off the branch.
+
+    $ coldboot context delete main
+    """
+    _existing(cli, name).delete()
+    cli.show({"name": name}, f"Deleted the window {name!r}. `coldboot undo` brings it back.")
+
+
+def _existing(cli: Invocation, name: str) -> "Window":
+    if name not in (ws := cli.open()).windows():
+        raise NotFound(f"There is no window {name!r} on branch {ws.branch}.", hint="`coldboot context` lists them.")
+    return ws.context(name)
+
+
 def _item_command(verb: str, summary: str, said: Callable[["Item"], str]) -> None:
     """Declare a command that calls the window's method `verb` on one item."""
 

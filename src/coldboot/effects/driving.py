@@ -48,14 +48,11 @@ class _End(NamedTuple):
 def drive(steps: Steps, may_use_threads: Callable[[], bool]) -> Any:
     """Make each call that the steps yield. At the first awaitable, it returns a coroutine for the rest."""
     resume: _Resume = partial(steps.send, None)
-    while True:
-        try:
-            step = resume()
-        except StopIteration as end:
-            return end.value
+    while isinstance(step := _next(resume), Step):
         if isinstance(made := _make(steps, step), Step):
             return AsyncDrive(steps, may_use_threads).run(made)
         resume = made
+    return step.result()
 
 
 def _make(steps: Steps, step: Step) -> _Resume | Step:

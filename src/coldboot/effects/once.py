@@ -1,23 +1,17 @@
 """`ws.effects`: the caller's half of an effect. It runs where the function is, which may be in a worker."""
 
 import functools
-import gc
 import inspect
 import logging
 import math
-import os
-import re
 import reprlib
 import shlex
-import sys
-import threading
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
-from types import FrameType
 from typing import Any
 
 from coldboot.base import data, secrets
@@ -25,7 +19,7 @@ from coldboot.base.errors import ApprovalNeeded, BadInput, EffectPending, Effect
 from coldboot.base.libraries import is_a
 from coldboot.base.telemetry import NO_SPAN
 from coldboot.base.text import storable
-from coldboot.effects import driving
+from coldboot.effects import driving, timeouts
 from coldboot.effects.arguments import EffectCall
 from coldboot.effects.driving import Abandoned, AsyncDrive, Step, Steps, drive
 from coldboot.effects.keys import Key, check_template, fill_template, numbers_in
@@ -46,21 +40,10 @@ from coldboot.effects.model import (
 )
 
 OPTIONS = ("lookup", "dedupe_for", "settle_for", "ignore", "approval", "wait")
-_GAVE_UP = re.compile(r"timed?[ _-]?out|deadline|cancel", re.IGNORECASE)
-_POOL_LOOPS = {
-    ("concurrent.futures.thread", "_worker"),
-    ("multiprocessing.pool", "worker"),
-    ("anyio._backends._asyncio", "WorkerThread.run"),
-}
-_HOUSEKEEPING = ("Pool._handle_", "_ExecutorManagerThread.")  # these last as long as their pool
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 0.5
 _LONGEST_REASON = 2000
 _SAY_WHICH = 'Have the lookup raise NotDone for "not done", and return anything but None, such as True, for "done".'
 _log = logging.getLogger("coldboot")
-_reading_frames = threading.RLock()
-os.register_at_fork(
-    before=_reading_frames.acquire, after_in_parent=_reading_frames.release, after_in_child=_reading_frames.release
-)
 
 
 class Effects:
@@ -146,7 +129,7 @@ class Effects:
         if call.only_asks:
             return self._claim({**request, "only_asks": True}, call, resend=False).action
         if notice := self._ledger.notice():
-            warnings.warn(notice, LedgerWarning, stacklevel=4)
+            warnings.warn(notice, LedgerWarning, stacklevel=5)
         while (ruling := (yield from self._decided(request, call, resend, wait))).action == "doubt":
             key = ruling.key
             if lookup is None:
@@ -204,7 +187,7 @@ class Effects:
 
     def _dispatch(self, request: Request, call: EffectCall, ruling: Ruling) -> Steps:
         key, recorded = ruling.key, ruling.recorded_arguments
-        other_work = _work_in_threads(with_this_one=True)  # an async call may end in another
+        other_work = timeouts.work_in_threads(with_this_one=True)  # an async call may end in another
         try:
             # Also a first call's arguments can have changed, between `once` and the await.
             call.restore(request["arguments"] if recorded is None else recorded, own_copies=recorded is not None)
@@ -219,14 +202,14 @@ class Effects:
             status = FAILED if is_refusal and not ruling.is_resend else UNKNOWN
             why = "was cancelled before its call" if isinstance(error, Abandoned) else f"raised {_describe(error)}"
             outcome = _outcome(status, f"it {why}")
-            outcome["timed_out"] = status == UNKNOWN and _is_timeout(error)
-            its_work = _work_in_threads() - other_work if outcome["timed_out"] else set()
+            outcome["timed_out"] = status == UNKNOWN and timeouts.is_timeout(error)
+            its_work = timeouts.work_in_threads() - other_work if outcome["timed_out"] else set()
             try:
                 with suppress(Error):  # unrecorded, it is in doubt all the same
                     self._ledger.finish(ruling.attempt, {**outcome, "runs_on": bool(its_work)})
             finally:  # a cell that is being stopped raises again as that call returns
                 if its_work:
-                    _when_over(its_work, functools.partial(self._ran_out, ruling.attempt, outcome))
+                    timeouts.when_over(its_work, functools.partial(self._ran_out, ruling.attempt, outcome))
             if status == UNKNOWN:
                 error.add_note(f"coldboot: effect {key!r} may have happened, and is now in doubt.")
             raise
@@ -398,7 +381,7 @@ def _done(result: object, note: str | None = None) -> Outcome:
 def _first_result(key: str, result: object, outcome: Outcome) -> Any:
     if outcome["unstored"] is None:
         return data.decode(outcome["result"])
-    warnings.warn(f"Effect {key!r} is done, but {outcome['unstored']}.", LedgerWarning, stacklevel=5)
+    warnings.warn(f"Effect {key!r} is done, but {outcome['unstored']}.", LedgerWarning, stacklevel=6)
     return result
 
 
@@ -429,72 +412,3 @@ def _in_doubt(key: str, ruling: Ruling, more: str = "", hint: str | None = None)
         hint=hint or f"Do not use a new key. Pass lookup=, or {settle}",
         key=key,
     )
-
-
-# A call that timed out or was cancelled may go on in another thread.
-
-
-def _is_timeout(error: BaseException) -> bool:
-    """Whether it is a timeout or a cancellation. Libraries share no class for these, so their words have to tell."""
-    return any(not isinstance(each, Exception) or _GAVE_UP.search(_words(each)) for each in _causes(error))
-
-
-def _words(error: BaseException) -> str:
-    names = " ".join(kind.__name__ for kind in type(error).__mro__)
-    with suppress(Exception):
-        return f"{names} {str(error)[:1000]}"
-    return names
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    found = [error]
-    for each in found:
-        yield each
-        inner = [each.__cause__, each.__context__, *getattr(each, "exceptions", ()), *each.args]
-        found += [one for one in inner if isinstance(one, BaseException) and all(one is not seen for seen in found)]
-
-
-def _work_in_threads(*, with_this_one: bool = False) -> set[FrameType]:
-    """For each thread, the frame that lasts as long as its present work: a pool's one task, or else the thread."""
-    with _without_collection():
-        frames = sys._current_frames()
-        own = frames.pop(threading.get_ident()).f_back
-        return set(filter(None, map(_work, [*frames.values(), own if with_this_one else None])))
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """In Python 3.11, a collection while another thread's frame is being read lets that thread free the frame."""
-    with _reading_frames:
-        was_on = gc.isenabled()
-        try:
-            gc.disable()
-            yield
-        finally:
-            if was_on:
-                gc.enable()
-
-
-def _work(frame: FrameType | None) -> FrameType | None:
-    called = None
-    while frame:
-        name = frame.f_code.co_qualname
-        is_ours = name == "Thread.run" and called and called.f_globals.get("__name__", "").startswith("coldboot.")
-        if is_ours or name.startswith(_HOUSEKEEPING):
-            return None
-        if (frame.f_globals.get("__name__"), name) in _POOL_LOOPS:
-            return None if called is None or called.f_code.co_name == "get" else called
-        called, frame = frame, frame.f_back
-    return called
-
-
-def _when_over(work: set[FrameType], then: Callable[[], None]) -> None:
-    """Call `then`, in a thread, once all of this work has ended."""
-
-    def wait() -> None:
-        while work & _work_in_threads():
-            time.sleep(_POLL_SECONDS)
-        work.clear()
-        then()
-
-    threading.Thread(target=wait, name="coldboot settling", daemon=True).start()

@@ -1,13 +1,14 @@
 """Which workspace a plug-in's run works in: the one that it was given, or that of the run's tenant."""
 
 import logging
+import os
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from coldboot.base.disk import AnyPath
+from coldboot.base.disk import AnyPath, absolute
 from coldboot.base.errors import BadInput, NotFound, StoreError
 from coldboot.store.directory import check_name
 from coldboot.workspace import projects
@@ -19,7 +20,8 @@ ToTenant = Callable[[Any], str] | None
 
 _MOST_KEPT = 512  # of one project's tenants. A workspace that is idle holds no connection
 _kept: "weakref.WeakKeyDictionary[Workspace, dict[str, Workspace]]" = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
+_open: "weakref.WeakValueDictionary[object, Workspace]" = weakref.WeakValueDictionary()
+_lock, _opening = threading.Lock(), threading.Lock()
 _log = logging.getLogger("coldboot")
 
 
@@ -33,7 +35,7 @@ class Places:
             )
             raise BadInput(f"tenant is {tenant!r}.", hint=hint)
         self.has_tenants, self._tenant = tenant is not None, tenant
-        self.home = where if isinstance(where, Workspace) else _opened(where, has_effects, options)
+        self.home = where if isinstance(where, Workspace) else _shared(where, has_effects, options)
 
     def of(self, run: object, *, is_start: bool = False) -> Workspace:
         """Only the start of a run makes a tenant again that was erased. Later in a run, that would write it back."""
@@ -68,6 +70,18 @@ def _has_gone(ws: Workspace) -> bool:
         internals(ws).store.tip()
         return False
     return True
+
+
+def _shared(folder: AnyPath | None, has_effects: bool, options: dict[str, Any]) -> Workspace:
+    """A server makes a plug-in for each request, and all that would open the same workspace get one."""
+    if options:  # it runs cells, and provides them with its own tools
+        return _opened(folder, has_effects, options)
+    settings = sorted(each for each in os.environ.items() if each[0].startswith("COLDBOOT_"))
+    which = os.getpid(), folder is None, absolute(folder or "."), *settings
+    with _opening:
+        if (ws := _open.get(which)) is None or _has_gone(ws):
+            ws = _open[which] = _opened(folder, has_effects, options)
+        return ws
 
 
 def _opened(folder: AnyPath | None, has_effects: bool, options: dict[str, Any]) -> Workspace:

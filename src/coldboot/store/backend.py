@@ -36,6 +36,26 @@ class Subtree(NamedTuple):
     hash: bytes
 
 
+class Unchanged(NamedTuple):
+    """The condition that a key has no version after entry `since`."""
+
+    branch: str
+    space: str
+    key: str
+    since: int
+
+
+class Offer(NamedTuple):
+    """An entry that is encoded to follow `seen`, and may as well follow later ones if its conditions hold."""
+
+    seen: Head
+    entry: EntryRow
+    parts: Sequence[PartRow]
+    versions: Sequence[Version]
+    unchanged: Sequence[Unchanged]
+    watched: Sequence[tuple[str, str]]  # each a space and a prefix, under which its branch has had no write
+
+
 class StoredBlob(NamedTuple):
     compressed: bool
     data: Bytes
@@ -281,6 +301,9 @@ class Backend(Protocol):
 
 class ServerBackend(Backend, Protocol):
     """One that has an address. Its tenants' workspaces use its connections, so close those first."""
+
+    def offer(self, draft: Callable[[], Offer], staging: Staging) -> Head | None:
+        """Append an entry, in a commit that others may share. None if it did not: then `commit` it."""
 
     def beside(self, address: Address, *, create: bool) -> Backend:
         """Another workspace on the same server. Raises NotFound if there is none, unless it may `create` it."""

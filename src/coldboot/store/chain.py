@@ -123,6 +123,13 @@ def encode_header(
     return header.encode()
 
 
+def around_the_link(header: bytes) -> tuple[bytes, bytes, bytes]:
+    """What a header has before its `prev`, between that and its `seq`, and after. Text in it has no bare quote."""
+    before, prev, rest = header.partition(b'"prev":"')
+    between, seq, number = rest[len(NO_HASH) :].partition(b'"seq":')
+    return before + prev, between + seq, number.lstrip(b"0123456789")
+
+
 def index(header: bytes, parts: Sequence[Part]) -> tuple[EntryRow, list[Version]]:
     """The rows that an entry implies. A commit inserts them, and `verify` expects to find them."""
     fields: dict[str, Any] = json.loads(header)

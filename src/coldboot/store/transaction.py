@@ -2,6 +2,7 @@
 
 `Transaction.commit` makes new blobs durable, and has the back end take the write lock. Under the lock, `_write_entry`
 checks that nothing it depends on has changed, encodes the entry with `chain`, and appends it with its index rows.
+Where all that it depends on is keys, it is first offered to a server, which checks them and appends it by itself.
 """
 
 import json
@@ -14,11 +15,14 @@ from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 from coldboot.base.errors import Conflict, Damaged, NotFound, Refused, refuse_in_fork
 from coldboot.store import blobs, chain, search
-from coldboot.store.backend import PartRow, Query, Writer
+from coldboot.store.backend import Offer, PartRow, Query, Unchanged, Writer
 from coldboot.store.kinds import GC, F, Facts, Kind
 from coldboot.store.model import (
+    BRANCHES,
+    EVERY_BRANCH,
     MAIN,
     RUNS,
+    SEARCHED,
     Author,
     Bytes,
     EntryRow,
@@ -239,8 +243,12 @@ class Transaction:
         backend.probe("begin")
         self._staging.flush()
         backend.probe("blobs_durable")
+        if appended := self._offer(kind, summary, facts):
+            self.appended = appended
         with backend.using_reserve() if self._erasures else nullcontext():
-            self.seq = seq = backend.commit(self.commit_id, self.seen, self._staging, write)
+            self.seq = seq = (
+                appended.seq if appended else backend.commit(self.commit_id, self.seen, self._staging, write)
+            )
         backend.probe("committed")
         if self.store.after_commit:
             self.store.after_commit([self._committed(kind)])
@@ -261,23 +269,10 @@ class Transaction:
         run = self._check_run(batch, head)
         needless = self._check_keys(batch, head.seq)
         self._check_entries(batch, head.seq)
-        added = {"erased": self._erasures, "worktree": self.store.worktree, "clone": self.store.clone}
-        stored = (vars(facts) if facts else {}) | {name: value for name, value in added.items() if value}
-        parts = [Part(chain.ABOUT, summary), Part(chain.FACTS, stored), *self._parts, *self._write_parts(needless)]
+        parts = self._all_parts(summary, facts, needless)
         self._check_blobs(writer, parts)
-
         writer.blobs.adopt(self._staging)
-        rows = [chain.encode_part(part) for part in parts]
-        header = chain.encode_header(
-            journal=self.store.journal_id,
-            seq=head.seq + 1,
-            at=chain.now(),
-            author=self.author,
-            kind=kind,
-            commit=self.commit_id,
-            prev=head.hash,
-            parts=rows,
-        )
+        header, rows = self._encode(kind, parts, head)
         entry, _ = append_entry(writer, header, parts, rows)
         self.appended = Head(entry.seq, entry.hash)
         if run and (RUNS, run.key) not in self._writes:  # if the commit then fails, this is never the head
@@ -289,6 +284,62 @@ class Transaction:
             if frees_blobs or kind == GC:
                 writer.blobs.delete(_unneeded_blobs(writer))
         return entry.seq
+
+    def _offer(self, kind: str, summary: str, facts: Facts | None) -> Head | None:
+        """Have a server append it, if a server can check it. Returns its entry if that was done."""
+        if not self.store.address or (unchanged := self._keys_depended_on()) is None:
+            return None
+
+        def draft() -> Offer:
+            parts = self._all_parts(summary, facts, set())
+            self.store.probe("locked")
+            header, rows = self._encode(kind, parts, self.seen)
+            entry, versions = chain.index(header, parts)
+            self.store.probe("rows_written")
+            return Offer(self.seen, entry, rows, versions, unchanged, list(self._watched))
+
+        return self.store._server.offer(draft, self._staging)
+
+    def _keys_depended_on(self) -> list[Unchanged] | None:
+        """The checks below, as conditions on keys. None if it needs a check or a write that is more than that."""
+        writes, branch = self._writes, self.author.branch
+        named = [*(part.blobs for part in self._parts), *(write.blobs for write in writes.values())]
+        if (
+            self._erasures
+            or self._conflicting_entries
+            or self._conflicting_facts
+            or any(write.mode is Mode.IDEMPOTENT or space.name in SEARCHED for (space, _), write in writes.items())
+            or any(blob not in self._staging for each in named for blob in each)
+        ):
+            return None
+        keys = self._reads | {key for key, write in writes.items() if write.mode is Mode.CHECKED}
+        found = [Unchanged(EVERY_BRANCH if s.history else branch, s.name, key, self.as_of) for s, key in keys]
+        if branch != MAIN:
+            found.append(Unchanged(EVERY_BRANCH, BRANCHES.name, branch, self.as_of))
+        if self.author.run and self._fenced:
+            if not (passed := self.store.last_run_check) or passed.author != self.author:
+                return None
+            found.append(Unchanged(EVERY_BRANCH, RUNS.name, self.author.run, passed.run.seq))
+        return found
+
+    def _encode(self, kind: str, parts: list[Part], after: Head) -> tuple[bytes, list[PartRow]]:
+        rows = [chain.encode_part(part) for part in parts]
+        header = chain.encode_header(
+            journal=self.store.journal_id,
+            seq=after.seq + 1,
+            at=chain.now(),
+            author=self.author,
+            kind=kind,
+            commit=self.commit_id,
+            prev=after.hash,
+            parts=rows,
+        )
+        return header, rows
+
+    def _all_parts(self, summary: str, facts: Facts | None, needless: set[_Key]) -> list[Part]:
+        added = {"erased": self._erasures, "worktree": self.store.worktree, "clone": self.store.clone}
+        stored = (vars(facts) if facts else {}) | {name: value for name, value in added.items() if value}
+        return [Part(chain.ABOUT, summary), Part(chain.FACTS, stored), *self._parts, *self._write_parts(needless)]
 
     def _write_parts(self, needless: set[_Key]) -> Iterable[Part]:
         for (space, key), write in self._writes.items():

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -86,7 +87,9 @@ class Workspace:
         self._internals = inner
         self._session, self._store, self._ledger = inner.session, inner.store, inner.ledger
         self._runtime, self._count = inner.runtime, inner.count_tokens
-        self.vars = self._part(inner.runtime.variables)
+        self.vars = self._part(
+            copy(inner.runtime.variables)
+        )  # the finalizer holds the runtime, which must not hold this
         self.kv = self._part(KeyValues(inner.session))
         self.effects = self._part(Effects(inner.ledger, lambda: not cells.calling()))
         self.journal = self._part(Journal(inner.session))

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar, cast
 from coldboot.base.errors import Damaged, Error, NotFound, StoreError, closed_workspace
 from coldboot.store import formats, state_folder
 from coldboot.store.address import Address
-from coldboot.store.backend import LAST_CHARACTER, Reader, Staging, StoredBlob, Writer
+from coldboot.store.backend import LAST_CHARACTER, Offer, Reader, Staging, StoredBlob, Writer
 from coldboot.store.chain import NO_HASH
 from coldboot.store.model import Head
 from coldboot.store.postgres import owner, schema
@@ -32,9 +32,12 @@ from coldboot.store.postgres.connections import (
 )
 from coldboot.store.postgres.journal import PartCache, PostgresJournal
 from coldboot.store.postgres.leases import Heartbeat, PostgresLeases
+from coldboot.store.postgres.offers import Offers
 from coldboot.store.postgres.search import PostgresSearch
 from coldboot.store.postgres.transactions import (
     HEAD,
+    IN_DOUBT,
+    NOT_WRITTEN,
     AnyTransaction,
     HeadMoved,
     ReadTransaction,
@@ -46,8 +49,6 @@ from coldboot.store.tenant import WATCHED
 
 _Result = TypeVar("_Result")
 _View = TypeVar("_View", bound=Reader)
-_NOT_WRITTEN = "Nothing was written."
-_IN_DOUBT = "The last commit was sent, and may or may not have been made: `coldboot log` will show."
 
 
 _backends: "weakref.WeakSet[PostgresBackend]" = weakref.WeakSet()
@@ -85,12 +86,12 @@ class PostgresBackend:
         self._heartbeat: Heartbeat = host._heartbeat if host else Heartbeat(self._pool)
         self._is_closed = False
         self._was_next = True  # whether the last commit followed the head that its transaction began at
-        self._reset()
-        _backends.add(self)
         pool = self._pool
         try:
             known = _find(pool, address, has_tables=bool(host))
             self._found = found = known or _create(pool, address, if_missing(), has_tables=bool(host))
+            self._reset()
+            _backends.add(self)
             self.owner = owner.admit(pool.rows, address, found.id, project, claim=claim and found.is_writable)
             self.leases = PostgresLeases(self._heartbeat, found.id)
             if found.format < formats.current():
@@ -106,6 +107,7 @@ class PostgresBackend:
     def _reset(self) -> None:
         self._one_writer = threading.Lock()  # so that waiting threads take no connections
         self._writing: dict[int, WriteTransaction] = {}  # by thread, behind a pooler
+        self._offers = Offers(self._found.id, self._pool, self._one_writer)
 
     def close(self) -> None:
         self._is_closed = True
@@ -156,14 +158,14 @@ class PostgresBackend:
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
-        retry, consequence, is_locked = Retry(self._pool.address), _NOT_WRITTEN, False
+        retry, consequence, is_locked = Retry(self._pool.address), NOT_WRITTEN, False
         while not is_locked:
             try:
                 with self._write_transaction() as transaction:
                     transaction.lock()
                     is_locked = True
                     yield self._view(Writer, transaction)
-                    consequence = _IN_DOUBT
+                    consequence = IN_DOUBT
                     transaction.commit()
             except Interrupted as cause:
                 if is_locked:
@@ -185,12 +187,12 @@ class PostgresBackend:
                     transaction.commit()
                     return result
             except Interrupted as cause:
-                retry.wait(cause, _IN_DOUBT if sent else _NOT_WRITTEN)
+                retry.wait(cause, IN_DOUBT if sent else NOT_WRITTEN)
 
     def commit(self, commit_id: str, seen: Head, staging: Staging, write: Callable[[Writer], int]) -> int:
         """It first tries without the lock, which takes one round trip, unless others have been writing."""
         assert isinstance(staging, PostgresStaging)
-        retry, consequence = Retry(self._pool.address), _NOT_WRITTEN
+        retry, consequence = Retry(self._pool.address), NOT_WRITTEN
         after = seen if self._was_next and staging.size <= SMALL_BYTES else None
         was_unlocked = after is not None
         while True:
@@ -203,19 +205,24 @@ class PostgresBackend:
                             return earlier
                         self._was_next = transaction.head() == seen
                         if not (was_unlocked and self._was_next):  # or that request could yet arrive, and fit
-                            consequence = _NOT_WRITTEN
+                            consequence = NOT_WRITTEN
                     seq = write(writer)
-                    consequence = _IN_DOUBT
+                    consequence = IN_DOUBT
                     transaction.commit()
                     return seq
             except (HeadMoved, Error) as error:
                 # What it finds without the lock may be from more than one moment, so only the server's faults count.
                 if after is None or (isinstance(error, StoreError) and not isinstance(error, Damaged)):
                     raise
-                consequence = _NOT_WRITTEN
+                consequence = NOT_WRITTEN
             except Interrupted as cause:
                 retry.wait(cause, consequence)
             after = None
+
+    def offer(self, draft: Callable[[], Offer], staging: Staging) -> Head | None:
+        assert isinstance(staging, PostgresStaging)
+        self._check_open()
+        return self._offers.make(draft(), staging.rows()) if staging.size <= SMALL_BYTES else None
 
     def check_writable(self) -> None:
         if not self._found.is_writable:

@@ -319,19 +319,24 @@ class Pool:
                 self._idle.append(connection)
             self._gate.notify()
 
+    @contextmanager
+    def lending(self) -> Iterator[Connection]:
+        connection = self.take()
+        try:
+            yield connection
+        except BaseException:
+            connection.close()  # which ends any transaction
+            raise
+        finally:
+            self.give_back(connection)
+
     def retrying(self, action: Callable[[Connection], _Result]) -> _Result:
         """Run an action that is safe to do twice, until it has got through or the outage has lasted too long."""
         retry = Retry(self.address)
         while True:
             try:
-                connection = self.take()
-                try:
+                with self.lending() as connection:
                     return action(connection)
-                except BaseException:
-                    connection.close()  # which ends any transaction
-                    raise
-                finally:
-                    self.give_back(connection)
             except Interrupted as cause:
                 retry.wait(cause)
 

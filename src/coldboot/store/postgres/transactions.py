@@ -22,22 +22,24 @@ from coldboot.store.postgres.connections import (
 from coldboot.store.queries import NEWEST
 
 BlobRow = tuple[bytes, bool, bytes]  # its address, whether it is compressed, and its bytes
-_FORMAT = schema.format_of("$1")
-HEAD = f"SELECT head, hash, {_FORMAT} FROM workspaces WHERE id = $1"
+FORMAT = schema.format_of("$1")
+HEAD = f"SELECT head, hash, {FORMAT} FROM workspaces WHERE id = $1"
 # Writers that wait for a row race again at each update of it, and some lose for long. This lock has a queue.
-_TAKE_TURNS = "SELECT FROM pg_advisory_xact_lock(hashtext(current_schema), ($1::bigint % 2147483647)::integer)"
+TAKE_TURNS = "SELECT FROM pg_advisory_xact_lock(hashtext(current_schema), ($1::bigint % 2147483647)::integer)"
 NO_WAIT_FOR_THE_DISK = "SELECT set_config('synchronous_commit', 'off', true)"
+NOT_WRITTEN = "Nothing was written."
+IN_DOUBT = "The last commit was sent, and may or may not have been made: `coldboot log` will show."
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 2000
 _BATCH_CHANGES = 100
-_REPLACING_BLOB = (
-    "ON CONFLICT (workspace, address) DO UPDATE SET compressed = excluded.compressed, data = excluded.data"
-)
+REPLACING_BLOB = "ON CONFLICT (workspace, address) DO UPDATE SET compressed = excluded.compressed, data = excluded.data"
+REPLACING_LATEST = """ON CONFLICT (workspace, branch, space, key) DO UPDATE SET seq = excluded.seq,
+    part = excluded.part, tag = excluded.tag, origin = excluded.origin, origin_part = excluded.origin_part"""
 # All of a commit in one statement, which writes nothing unless the head is still $2 and the format $32. If it has had
 # to wait for a migration, it still sees the old format, but the row's xmin has changed.
 _APPEND = f"""
 WITH moved AS (UPDATE workspaces SET head = $3, hash = $4 WHERE id = $1 AND hash = $2
-    AND {_FORMAT} = $32 AND xmin = (SELECT xmin FROM workspaces WHERE id = $1) RETURNING id),
+    AND {FORMAT} = $32 AND xmin = (SELECT xmin FROM workspaces WHERE id = $1) RETURNING id),
 entry AS (INSERT INTO entries SELECT * FROM moved, unnest(
     $5::bigint[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[], $11::boolean[], $12::bytea[], $13::text[]
 )),
@@ -48,9 +50,8 @@ version AS (INSERT INTO versions SELECT * FROM moved, unnest(
     $21::text[], $22::text[], $23::text[], $24::bigint[], $25::integer[], $26::text[], $27::bigint[], $28::integer[]
 ) RETURNING *),
 newest AS (INSERT INTO latest SELECT DISTINCT ON (branch, space, key) * FROM version
-    ORDER BY branch, space, key, seq DESC ON CONFLICT (workspace, branch, space, key) DO UPDATE SET seq = excluded.seq,
-    part = excluded.part, tag = excluded.tag, origin = excluded.origin, origin_part = excluded.origin_part),
-blob AS (INSERT INTO blobs SELECT * FROM moved, unnest($29::bytea[], $30::boolean[], $31::bytea[]) {_REPLACING_BLOB})
+    ORDER BY branch, space, key, seq DESC {REPLACING_LATEST}),
+blob AS (INSERT INTO blobs SELECT * FROM moved, unnest($29::bytea[], $30::boolean[], $31::bytea[]) {REPLACING_BLOB})
 SELECT FROM moved"""
 
 
@@ -165,7 +166,7 @@ class WriteTransaction:
     def lock(self, commit_id: str | None = None) -> int | None:
         """Wait to be the only writer. Returns the entry that has this commit id, if one has."""
         self._begin()
-        self.connection.queue(_TAKE_TURNS, self._workspace)
+        self.connection.queue(TAKE_TURNS, self._workspace)
         self.connection.queue(f"{HEAD} FOR UPDATE", self._workspace)
         self.connection.queue(
             "SELECT seq FROM entries WHERE workspace = $1 AND commit_id = $2", self._workspace, commit_id
@@ -181,9 +182,9 @@ class WriteTransaction:
     def lock_to_migrate(self) -> int:
         """`lock`, for a workspace in any format. Returns that format, and sets it to the current one."""
         self._begin()
-        self.connection.queue(_TAKE_TURNS, self._workspace)
+        self.connection.queue(TAKE_TURNS, self._workspace)
         self.connection.queue("UPDATE workspaces SET head = head WHERE id = $1", self._workspace)  # see _APPEND
-        [(number,)] = self.connection.rows(f"SELECT {_FORMAT}", self._workspace)
+        [(number,)] = self.connection.rows(f"SELECT {FORMAT}", self._workspace)
         if formats.FIRST <= number < formats.current():
             self.connection.queue(schema.SET_FORMAT, self._workspace, formats.current())
         self.lock()
@@ -225,7 +226,7 @@ class WriteTransaction:
         self._begin()
         queued = 0
         for row in blobs:
-            self.connection.queue(f"INSERT INTO blobs VALUES ($1, $2, $3, $4) {_REPLACING_BLOB}", self._workspace, *row)
+            self.connection.queue(f"INSERT INTO blobs VALUES ($1, $2, $3, $4) {REPLACING_BLOB}", self._workspace, *row)
             if (queued := queued + len(row[2]) + _BATCH_BYTES // _BATCH_ROWS) > _BATCH_BYTES:
                 self.connection.exchange()
                 queued = 0
