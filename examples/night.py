@@ -4,6 +4,7 @@ The agents and both "models" are scripts, and the prices are made up. What the v
 a publisher waits for your approval, and goes on when it has it.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -59,6 +60,17 @@ FIGURES = [
     },
     {"marks": "axes.scatter(rows[x], rows[y], s=22, alpha=0.75, label=name)", "up": "y", "title": "f'{y} against {x}'"},
 ]
+SCRIPT = """import csv
+
+
+def count(file):
+    rows = csv.reader(file)
+    return sum(1 for _ in rows)
+
+
+with open("{name}", newline="", encoding="utf-8") as file:
+    print(count(file))
+"""
 # Each question, with its answer as code. The small model knows only those that are marked easy.
 QUESTIONS = {
     "How many rows are left?": ("len(table)", "easy"),
@@ -139,6 +151,43 @@ def answer(ws):
     ws.handoff(f"Answered {len(QUESTIONS)} questions. One needed the large model.")
 
 
+def converse():
+    """Play a coding client, which tells coldboot's hooks of each prompt, call and reply."""
+
+    def hook(event, **fields):
+        payload = json.dumps({"hook_event_name": event, "session_id": "night", "cwd": os.getcwd(), **fields})
+        command = [sys.executable, "-m", "coldboot", "hook", "claude"]
+        subprocess.run(command, input=payload, text=True, check=True, capture_output=True)
+
+    def call(tool, act, **given):
+        about = {"tool_name": tool, "tool_input": given, "tool_use_id": os.urandom(4).hex()}
+        hook("PreToolUse", **about)
+        if failure := act():
+            hook("PostToolUseFailure", **about, error=failure)
+        else:
+            hook("PostToolUse", **about, tool_response={"stdout": "", "stderr": ""})
+
+    def write(code):
+        call("Write", lambda: Path("rows.py").write_text(code) and None, file_path="rows.py", content=code)
+
+    def count():
+        done = subprocess.run([sys.executable, "rows.py"], capture_output=True, text=True)
+        return done.returncode and f"Exit code {done.returncode}\n{done.stderr}"
+
+    print("claude: at work")
+    hook("SessionStart", source="startup")
+    hook("UserPromptSubmit", prompt="Write a script that counts the rows of the table.")
+    for name in ("tables.csv", "table.csv"):
+        write(SCRIPT.format(name=name))
+        call("Bash", count, command="python rows.py")
+    hook("Stop", last_assistant_message="`rows.py` prints the number of rows. My first try had the wrong file name.")
+    hook("UserPromptSubmit", prompt="It should not count the header.")
+    write(SCRIPT.format(name="table.csv").replace("    return sum", "    next(rows)  # the header\n    return sum"))
+    call("Bash", count, command="python rows.py")
+    hook("Stop", last_assistant_message="It now skips the header.")
+    hook("SessionEnd", reason="other")
+
+
 def upload(file, bucket):
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -180,7 +229,10 @@ def main():
     command = [sys.executable, "-m", "coldboot", "--actor", "scheduler", "routine"]
     for words in (["add", "count-rows", "--cron", "0 6 * * *", "--", "wc", "-l", "table.csv"], ["run", "count-rows"]):
         subprocess.run([*command, *words], check=True, capture_output=True)
+    subprocess.run([*command, "add", "back-up", "--", "cp", "table.csv", "backups/"], check=True, capture_output=True)
+    subprocess.run([*command, "run", "back-up"], capture_output=True)  # it fails, for want of that folder
     life("analyst", clean)
+    converse()
     if has("pydantic_ai", "agent"):
         life("helpdesk", answer)
     life("reviewer", review)

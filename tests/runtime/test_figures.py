@@ -46,7 +46,25 @@ def test_the_hosts_own_figure_is_not_pictured_and_one_that_cannot_be_drawn_is_na
     pyplot.plot([1, 2])
     assert drawn(ws, "x = 1") == []
     code = r"from matplotlib.figure import Figure; bad = Figure(); _ = bad.suptitle('$\\nonsense$')"
-    assert drawn(ws, code) == [{"title": r"$\nonsense$", "png": None}]
+    assert drawn(ws, code) == [{"title": r"$\nonsense$", "png": None, "names": ["_", "bad"]}]
+
+
+def test_a_figure_that_is_saved_and_closed_is_kept_once(ws):
+    loop = (
+        "for name in 'AB':\n plt.plot([1, 2]); plt.title(name); plt.savefig('a.png'); plt.savefig('a.svg'); plt.close()"
+    )
+    found = drawn(ws, f"import matplotlib.pyplot as plt\n{loop}")
+    assert [(each["title"], bool(each["png"])) for each in found] == [("A", True), ("B", True)]
+    assert titles(ws, "plt.plot([1]); plt.title('Open'); plt.savefig('a.png')") == ["Open"]
+    assert titles(ws, "plt.title('Later'); plt.savefig('a.png'); plt.clf(); plt.close()") == ["Later"]
+
+
+def test_closing_figures_writes_no_variable_and_pictures_none_again(ws):
+    ws.exec("import matplotlib.pyplot as plt")
+    code = "a, ax = plt.subplots(); ax.set_title('A')\nb = plt.figure(); b.suptitle('B'); None"
+    assert [(each["title"], each["names"]) for each in drawn(ws, code)] == [("A", ["a", "ax"]), ("B", ["b"])]
+    closing = ws.exec("plt.close('all')")
+    assert (closing.changed, "figures" in ws.journal.show(closing.seq).parts) == ([], False)
 
 
 def test_a_picture_outlives_gc_and_export_and_goes_with_its_entry(ws, folder):
@@ -69,6 +87,7 @@ def test_a_picture_outlives_gc_and_export_and_goes_with_its_entry(ws, folder):
         ("pandas.DataFrame({'n': range(5000), 's': 'a'}).set_index('s')", ["n"], ["a"] * 10, ["0"]),
         ("pandas.Series(pandas.to_datetime(['2026-01-02', None]))", [""], ["0", "1"], ["2026-01-02 00:00:00"]),
         ("polars.DataFrame({'s': ['x y'], 'f': [None]})", ["s", "f"], None, ["x y", "None"]),
+        (r"polars.Series('s', ['C:\\it\'s\n'])", [""], None, ["C:\\it's\n"]),
         ("pyarrow.table({'n': range(50)})", ["n"], None, ["0"]),
         ("numpy.ones((30, 30))", list(map(str, range(20))), None, ["1.0"] * 20),
     ],

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from coldboot.web.server import ViewerServer
+from support.processes import wait_until
 
 
 class Page(HTMLParser):
@@ -22,6 +23,18 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self._pieces.append(data)
+
+    def forms(self):
+        """Each as its action, its hidden fields, and the verdicts of its buttons."""
+        found = []
+        for tag, each in self.elements:
+            if tag == "form":
+                found.append((each["action"], {}, []))
+            elif tag == "input" and each.get("type") == "hidden":
+                found[-1][1][each["name"]] = each["value"]
+            elif tag == "button" and each.get("type") != "button":
+                found[-1][2].append(each.get("value", ""))
+        return found
 
     def links(self, **having):
         found = (attributes for tag, attributes in self.elements if tag == "a")
@@ -63,6 +76,25 @@ class Client:
     def post(self, page, fields, **headers):
         usual = {"Cookie": self.cookie, "Origin": f"http://{self.host}"}
         return self.send("POST", self.root + page, urlencode(fields), **usual | headers)
+
+    def form(self, page, verdict, about=""):
+        """The action and the fields of a page's first form with this button, and with `about` in a field."""
+        for action, fields, verdicts in self.get(page).page.forms():
+            if fields and verdict in verdicts and any(about in each for each in fields.values()):
+                return action.removeprefix(self.root), fields | {"verdict": verdict}
+        raise AssertionError(f"{page!r} has no button {verdict!r}: {self.get(page).text}")
+
+    def press(self, page, verdict, about="", **typed):
+        """Returns the text of the page that it leads to."""
+        action, fields = self.form(page, verdict, about)
+        answer = self.post(action, fields | typed)
+        assert answer.status == 303, answer.text
+        return self.get(answer.headers["Location"]).text
+
+    def check_all(self):
+        """Ask for a full check, and wait for its end."""
+        self.post("verify", {})
+        wait_until(lambda: "Checking everything" not in self.get("damage").text, 120)
 
     def crawl(self, wanted=lambda page: True):
         """Every page that links lead to, by its address under the root. None may fail."""

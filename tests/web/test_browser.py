@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect, sync_playwright
-from support import commands, programs
+from support import commands, programs, tampering
 from support.scripted import Scripted
+from support.transcripts import Transcript
 from support.viewer import Client
 
 import coldboot
@@ -76,11 +77,13 @@ def test_each_page_of_the_demo_is_sound_and_an_approval_lets_its_waiting_run_go_
     with tab(browser, demo) as page:
         page.context.add_init_script(AXE_SCRIPT)
         expect(page.get_by_role("button", name="Approve")).to_be_visible()
-        found = demo.crawl(lambda address: not re.search("before=|at=|kind=|entries/", address))
+        found = demo.crawl(lambda address: not re.search("before=|kind=|entries/|compare.a=%23", address))
         fullest_last = sorted(found, key=lambda address: len(found[address].body))
         addresses = {route_of(address): address for address in fullest_last}
         cell = demo.get("timeline", on="gentle", kind="cell").page.links()[-1].removeprefix(demo.root)
-        addresses |= {"/entries/{seq}": cell, "/memory": "memory?q=outliers"}
+        addresses |= {"/entries/{seq}": cell, "/memory": "memory?q=outliers", "/search": "search?q=rows+outliers"}
+        last = next(each for each in demo.get("files", path="rows.py").page.links() if "/change?" in each)
+        addresses |= {"/undo": f"undo?{last.partition('?')[2]}", "/damage": "damage"}
         assert addresses.keys() == PAGES.keys()
         for address in addresses.values():
             page.set_viewport_size({"width": 1280, "height": 800})
@@ -98,6 +101,7 @@ def test_each_page_of_the_demo_is_sound_and_an_approval_lets_its_waiting_run_go_
         visit(page, demo, "")
         page.get_by_role("button", name="Approve").click()
         expect(page.locator("main")).to_contain_text("email:report:1: approved by")
+        page.mouse.move(0, 0)
         expect(page.locator("blockquote").last).to_have_text("Sent the report, once it was approved.")
 
 
@@ -108,8 +112,8 @@ def test_new_entries_appear_without_a_reload_and_keep_what_was_opened(browser, v
         page.get_by_text("As a table").click()
         ask()
         expect(page.get_by_role("heading", level=1)).to_have_text("1 thing needs you")
-        expect(page).to_have_title(re.compile(r"^\(1\) Overview"))
-        expect(page.locator("#undecided")).to_have_text("1")
+        expect(page).to_have_title(re.compile(r"^\(1\) Inbox"))
+        expect(page.locator("#needed")).to_have_text("1")
         assert page.evaluate("[isTheSamePage, document.querySelector('details').open]") == [True, True]
         assert page.evaluate("document.activeElement.textContent") == "As a table"
 
@@ -117,7 +121,7 @@ def test_new_entries_appear_without_a_reload_and_keep_what_was_opened(browser, v
 def test_an_update_waits_while_a_result_is_being_typed(browser, viewer, ws, ask, doubt):
     doubt()
     with tab(browser, viewer) as page:
-        page.get_by_role("textbox").fill('{"receipt": 7}')
+        page.get_by_placeholder("Its result").fill('{"receipt": 7}')
         ask()
         expect(page.get_by_role("button", name="Show what is new")).to_be_visible()
         page.get_by_role("button", name="It happened").click()
@@ -158,6 +162,80 @@ def test_a_request_is_approved_and_the_theme_is_changed_by_keyboard_alone(browse
         press("Approve")
         expect(page.locator("main")).to_contain_text("approved by grace")
         expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+@pytest.mark.on_each_store
+def test_a_double_click_and_a_late_second_click_make_one_decision(browser, viewer, ws, ask):
+    for key in "abc":
+        ask(key)
+    with tab(browser, viewer) as page:
+        page.get_by_role("button", name="Approve").first.dblclick()
+        expect(page.get_by_role("status").last).to_contain_text("a: approved by grace")
+        page.add_init_script("""addEventListener("load", () => setTimeout(() => {
+            const button = document.querySelector("[value=approve]"), { x, y } = button.getBoundingClientRect();
+            window.isHit = document.elementFromPoint(x + 9, y + 9) === button;
+            button.click();
+        }, 800))""")
+        page.get_by_role("button", name="Approve").first.click()
+        expect(page.get_by_role("status").last).to_contain_text("b: approved by grace")
+        expect(page.locator("main.settling")).to_have_count(0)
+        assert page.evaluate("window.isHit") is False
+    assert [each.key for each in ws.effects.list(status="waiting")] == ["c"]
+
+
+@pytest.mark.on_each_store
+def test_an_update_keeps_a_typed_filter_and_moves_no_row_under_the_pointer(browser, viewer, ws):
+    ws.kv.put("first", 1)
+    with tab(browser, viewer) as page:
+        visit(page, viewer, "timeline")
+        rows, catch_up = page.locator(".entries a .summary"), page.get_by_role("button", name="Show what is new")
+        rows.first.hover()
+        ws.kv.put("second", 2)
+        expect(catch_up).to_be_visible()
+        expect(rows).to_have_text(["put first"])
+        page.mouse.move(0, 0)
+        expect(rows).to_have_text(["put second", "put first"])
+        page.get_by_label("Actor").fill("ad")
+        page.get_by_role("heading", level=1).click()
+        ws.notes.add("Of another kind.")
+        catch_up.click()
+        expect(rows).to_have_count(3)
+        expect(page.get_by_label("Actor")).to_have_value("ad")
+
+
+@pytest.mark.on_each_store
+def test_a_request_is_edited_and_approved_and_a_change_is_taken_back_after_its_preview(browser, viewer, ws, ask):
+    ask()
+    for content in ("a = 1\n", "a = 2\n"):
+        Path("app.py").write_text(content)
+        seq = ws.files.save()
+    with tab(browser, viewer) as page:
+        page.get_by_text("Edit the arguments first").click()
+        page.get_by_label("cents").fill("450")
+        page.get_by_label("Your reason").fill("Less the fee.")
+        page.get_by_role("button", name="Approve").click()
+        expect(page.get_by_role("status").last).to_contain_text("with your edits")
+        visit(page, viewer, f"change?seq={seq}")
+        page.get_by_role("button", name="Take it back").click()
+        expect(page.locator("td.new")).to_have_text("a = 1")
+        assert Path("app.py").read_text() == "a = 2\n"
+        page.get_by_role("button", name="Take it back").click()
+        expect(page.get_by_role("status").last).to_contain_text("Took back")
+    [effect] = ws.effects.list()
+    assert (effect.arguments, effect.reason, Path("app.py").read_text()) == ({"cents": 450}, "Less the fee.", "a = 1\n")
+
+
+@pytest.mark.on_each_store
+def test_an_open_page_stops_saying_signed_once_an_entry_is_changed(browser, viewer, ws):
+    ws.effects.once("pay", int, ("500",))
+    ws.seals.seal()
+    with tab(browser, viewer) as page:
+        expect(page.locator("main")).to_contain_text("Signed up to entry 2")
+        tampering.change_part(ws, 1, b"500", b"900")
+        expect(page.locator("main")).to_contain_text("The store is damaged")
+        assert not re.search("Signed|All clear", page.locator("main").inner_text())
+        page.get_by_role("link", name="See what was found").click()
+        expect(page.locator("main")).to_contain_text("Entry 1: its content was changed")
 
 
 def test_it_says_when_the_server_is_gone(browser, viewer):
@@ -203,6 +281,14 @@ def plant_history(ws, m):
     for key, options in ((m.doubt_key, {}), (m.waiting_key, {"approval": True})):
         with suppress(OSError, coldboot.Error):
             ws.effects.once(key, fail, kwargs={m.parameter: m.argument}, **options)
+    with suppress(coldboot.Error), ws.tenants.open(m.tenant) as tenant:
+        tenant.effects.once("theirs", int, approval=True)
+    said = Transcript("../said.jsonl", Path.cwd(), at=None).prompt(m.prompt).run(m.command, m.failure, 1)
+    ws.ingest(said.call("Read", file_path=m.read_path).reply(m.message_).path, format="transcript")
+    for content in (m.old_line, m.new_line):
+        Path("app.py").write_text(content)
+        ws.files.save(m.save_message)
+    ws.notes.add(m.rule, topic="rules")
     ws.notes.add(m.note, id=m.note_id, topic=m.topic, author=m.author, thread=m.thread)
     ws.soul.propose(m.proposal, reason=m.reason)
     ws.tasks.claim(ws.tasks.add(m.task).id)

@@ -1,11 +1,13 @@
 """What a person decides is journaled under their name, and only for what they were shown."""
 
 import subprocess
-from urllib.parse import urlencode
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import pytest
 
 import coldboot
+from coldboot.web.actions import ACTIONS
 
 
 def last(ws):
@@ -66,9 +68,9 @@ def test_characters_that_would_hide_or_reorder_an_argument_are_spelled_out(viewe
 def test_a_proposal_is_accepted_into_the_soul_or_rejected(viewer, ws, folder):
     good, bad = (ws.soul.propose(words, reason="It helped.").id for words in ("Care beats speed.", "Speed is all."))
     assert "Care beats speed." in viewer.get().text
-    viewer.post("soul/decide", {"id": good, "verdict": "accept"})
+    assert "Added to the soul: Care beats speed." in viewer.press("", "accept", good)
     assert last(ws) == ("soul.accept", "grace")
-    viewer.post("soul/decide", {"id": bad, "verdict": "reject"})
+    viewer.press("", "reject", bad)
     assert last(ws) == ("soul.reject", "grace")
     assert (folder / ".coldboot/soul.md").read_text() == "Care beats speed.\n"
 
@@ -90,7 +92,7 @@ def test_a_bad_form_is_refused_and_writes_nothing(viewer, ws, ask, doubt):
     ]:
         answer = viewer.post("effect/decide", form)
         assert (answer.status, words in answer.text) == (status, True), answer.text
-    assert viewer.post("soul/decide", {"id": "p0", "verdict": "accept"}).status == 404
+    assert viewer.post("inbox/decide", {"id": "soul:p0", "verdict": "accept"}).status == 409
     assert ws.journal.entries() == before
 
 
@@ -112,8 +114,48 @@ def test_a_tenants_request_is_shown_as_text_and_decided_in_its_own_journal(viewe
     with ws.tenants.open(name) as tenant:
         with pytest.raises(coldboot.ApprovalNeeded):
             tenant.effects.once("refund:1", int, approval=True)
-        assert f"refund:1 for {name}" in viewer.get("effects").text
-        form = {"key": "refund:1", "shown": tenant.effects.list()[0].seq, "verdict": "approve", "across": "1"}
-        assert viewer.post(f"effect/decide?{urlencode({'tenant': name})}", form).status == 303
+        assert f"Tenant {name}" in viewer.get().text
+        assert "refund:1: approved by grace" in viewer.press("", "approve")
         assert [(each.status, each.decided_by) for each in tenant.effects.list()] == [("approved", "grace")]
-    assert ws.effects.list() == [] and "refund:1" not in viewer.get("effects").text
+    assert ws.effects.list() == [] and "refund:1" not in viewer.get().text
+
+
+@pytest.mark.on_each_store
+def test_a_form_that_is_sent_twice_is_one_decision_and_both_answers_report_it(viewer, ws, ask):
+    ask("a"), ask("b")
+    action, fields = viewer.form("", "approve")
+    with ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(lambda _: viewer.post(action, fields), range(2)))
+    assert all("a: approved by grace" in viewer.get(each.headers["Location"]).text for each in answers)
+    assert len(ws.journal.entries(kind="effect.approve")) == 1
+
+
+def test_only_the_arguments_that_were_changed_are_edits_and_each_keeps_its_type(viewer, ws):
+    def send(memo, amount, to, day):
+        return memo
+
+    with pytest.raises(coldboot.ApprovalNeeded):
+        ws.effects.once("send", send, ("\na\nb", Decimal("4.50"), ["ada"], "12"), approval=True)
+    typed = {"argument.0": "\r\na\r\nb", "argument.1": "3.10", "argument.2": '["ada", "bo"]', "argument.3": "13"}
+    viewer.press("", "approve", **typed)
+    assert ws.effects.list()[0].arguments == {
+        "memo": "\na\nb",
+        "amount": Decimal("3.10"),
+        "to": ["ada", "bo"],
+        "day": "13",
+    }
+
+
+def test_accepting_words_that_no_boot_will_show_says_so(viewer, ws, folder):
+    (folder / ".coldboot/voice.md").write_text("Plain.")
+    (folder / ".coldboot/config.toml").write_text('[boot]\nidentity = ["voice.md"]\n')
+    ws.soul.propose("Care beats speed.", reason="It helped.")
+    assert "No boot shows the soul" in viewer.get().text
+    assert "No boot shows the soul" in viewer.press("", "accept")
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_every_action_needs_the_token_and_the_viewers_own_origin(viewer, action):
+    refusals = [{"Cookie": None}, {"Origin": None}, {"Origin": "http://other.example"}]
+    assert [viewer.post(action[1:], {}, **each).status for each in refusals] == [401, 403, 403]
+    assert viewer.get(action[1:]).status == 405

@@ -18,7 +18,7 @@ from coldboot.seals.keyring import Keyring
 from coldboot.store.kinds import Facts, Kind
 from coldboot.web import journal
 from coldboot.web.app import PAGES
-from coldboot.web.journal import PNG_SIGNATURE, checked_png, png_chunk
+from coldboot.web.figures import PNG_SIGNATURE, checked_png, png_chunk
 from coldboot.web.rendering import Chart, ShownColumn
 from coldboot.workspace.internals import internals
 
@@ -34,9 +34,11 @@ def follow(viewer, page):
 
 
 @pytest.mark.on_each_store
-def test_an_empty_workspace_has_every_page_and_says_how_to_begin(viewer):
+def test_an_empty_workspace_has_only_the_pages_that_it_can_use_and_says_how_to_begin(viewer, ws):
     pages = viewer.crawl()
-    assert len(pages) == 13
+    assert pages.keys() == {"", "memory", "timeline", "compare", "seals"}
+    ws.exec("total = 1")
+    assert ("variables" in viewer.crawl(), "figures" in viewer.crawl()) == (True, False)
     assert "Nothing needs you" in pages[""].text and "coldboot seal" in pages["seals"].text
 
 
@@ -87,7 +89,7 @@ def test_no_page_loads_a_value_runs_a_check_or_takes_in_the_mirror(viewer, ws, f
         file.write_text(file.read_text().replace("As it was.", "Edited by hand."))
     (folder / "ran").unlink()
     head = internals(ws).store.head()
-    assert "variable?name=loud&branch=main" in viewer.crawl()
+    assert any(each.startswith("variable?name=loud") for each in viewer.crawl())
     assert viewer.get("memory", q="was").status == 200
     assert (os.path.exists("ran"), internals(ws).store.head()) == (False, head)
 
@@ -104,7 +106,7 @@ def test_the_pages_need_no_other_extra_and_none_of_the_users_libraries(ws, folde
     with serving(coldboot.open()) as viewer:
         print(*viewer.crawl(lambda page: "before=" not in page and "entries/" not in page))
     """
-    assert {"variable?name=table&branch=main", "routines", "trends"} < set(processes.run(folder, code).split())
+    assert {"variable?name=table&at=1", "routines", "trends"} < set(processes.run(folder, code).split())
 
 
 def test_an_unknown_id_or_a_bad_field_is_refused_by_name(viewer, ws):
@@ -144,7 +146,29 @@ def test_an_unknown_id_or_a_bad_field_is_refused_by_name(viewer, ws):
 def test_no_field_of_an_address_breaks_a_page(viewer, ws):
     ws.exec("total = 1")
     known = {"name": "total", "a": "0", "b": "1"}
-    fields = ["before", "after", "at", "done", "budget", "q", "topic", "prefix", "kind", "on", "actor", "run"]
+    fields = [
+        "start",
+        "from",
+        "line",
+        "depth",
+        "old",
+        "new",
+        "seq",
+        "path",
+        "id",
+        "before",
+        "after",
+        "at",
+        "done",
+        "budget",
+        "q",
+        "topic",
+        "prefix",
+        "kind",
+        "on",
+        "actor",
+        "run",
+    ]
     for value in ("0", "9" * 18, "%'\"\\"):
         for page in PAGES:
             assert viewer.get(page[1:], **known | dict.fromkeys(fields, value)).status < 500, (page, value)
@@ -167,8 +191,15 @@ def test_the_overview_leads_with_all_that_waits(viewer, ws, folder, ask, doubt, 
     monkeypatch.setattr(records, "now", lambda: later)
     text = viewer.get().text
     expected = [
-        *("9 things need you", "Effect in doubt", "Needs your approval", "died", "Pay Bo.", "The check red is failing"),
-        *("The routine report failed", "The check old is stale", "Guards are off", "The routine report is overdue"),
+        *(
+            "9 things need you",
+            "Effect in doubt",
+            "Needs your approval",
+            "died",
+            "Pay Bo.",
+            "The routine report failed",
+        ),
+        *("The check old is stale", "The check red is failing", "Guards are off", "The routine report is overdue"),
         *("No worker serves the queue slow", "Entries per"),
     ]
     assert [each for each in expected if each not in text] == []
@@ -205,9 +236,11 @@ def test_a_seal_is_shown_with_what_it_covers_until_it_no_longer_holds(viewer, ws
     ws.kv.put("a", 1)
     ws.seals.seal()
     ws.kv.put("b", 2)
+    viewer.check_all()
     assert re.search("Level ?Signed ?Entries covered ?1 ?Later entries not covered ?1", viewer.get("seals").text)
     with internals(ws).session.begin() as transaction:
         transaction.commit(Kind.named("seal"), "forged", Facts(seal="not a checkpoint"))
+    viewer.check_all()
     assert "The seals cannot be confirmed" in viewer.get().text
     assert "Broken" in viewer.get("seals").text
 
@@ -216,7 +249,8 @@ def test_a_damaged_key_folder_is_named_and_hides_no_request(viewer, ws, ask):
     ws.seals.seal()
     ask()
     (Keyring().folder / "pinned").write_text("not a key")
-    assert all("pinned" in viewer.get(page).text for page in ("", "seals"))
+    viewer.check_all()
+    assert "pinned" in viewer.get("seals").text and "Signed" not in viewer.get().text
     assert "pay:1" in viewer.get().text
 
 
@@ -293,9 +327,9 @@ def test_a_table_of_records_is_compared_by_the_rows_that_moved(viewer, ws):
     ws.records.delete("sales", "n = 5")
     ws.records.drop("sales")
     told = [viewer.get(f"entries/{seq}").text for seq in range(1, 6)] + [viewer.get("compare", a=1, b=4).text]
-    assert [re.search(r"changed sales table ((\d+ rows? \w+ )+)", text)[1].strip() for text in told] == [
-        *("10 rows added", "2 rows removed", "1 row added", "1 row removed", "8 rows removed"),
-        "1 row added 3 rows removed",
+    assert [re.search(r"(\w+) sales table ((?:\d+ rows? \w+ )+)", text).expand(r"\1: \2").strip() for text in told] == [
+        *("added: 10 rows added", "changed: 2 rows removed", "changed: 1 row added", "changed: 1 row removed"),
+        *("removed: 8 rows removed", "changed: 1 row added 3 rows removed"),
     ]
 
 

@@ -30,7 +30,7 @@ CONVERSATION_SERVICES = _OWN_STATE  # for a plug-in's cells, which must not see 
 
 # The public names of a workspace that `coldboot.current()` lacks.
 WITHHELD_PARTS = (
-    *("aio", "conversations", "files", "guards", "jobs", "reviews"),
+    *("aio", "conversations", "files", "guards", "inbox", "jobs", "reviews"),
     *("rules", "runs", "skills", "soul", "tasks", "tenants"),
 )
 WITHHELD_PROPERTIES = ("path", "run", "tenant")
@@ -80,6 +80,7 @@ NOT_FOR_AGENTS = {
     "reviews.reject": "reject a proposed change or suspect evidence",
     "guards.trust": "trust a guard's script",
     "guards.override": "override the guard on the settings",
+    "inbox.dismiss": "dismiss what needs a person",
     "tasks.loosen": "take a check off a task",
 }
 

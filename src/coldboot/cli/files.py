@@ -91,7 +91,8 @@ def diff(cli: Invocation, a: int, b: int | None, paths: tuple[str, ...]) -> None
 @command("undo", files)
 @click.argument("seq", type=int, required=False)
 @_paths
-def undo(cli: Invocation, seq: int | None, paths: tuple[str, ...]) -> None:
+@option("--dry-run", "Only say what would change.")
+def undo(cli: Invocation, seq: int | None, paths: tuple[str, ...], dry_run: bool) -> None:
     """Take back one change of files, and keep the later ones.
 
     Without SEQ, it is the latest that an agent or a cell made. With paths, only those are taken back.
@@ -100,7 +101,7 @@ def undo(cli: Invocation, seq: int | None, paths: tuple[str, ...]) -> None:
     """
     ws = cli.open()
     with progress("Undoing"):
-        done = ws.files.undo(seq, paths=[_located(cli, each) for each in paths])
+        done = ws.files.undo(seq, paths=[_located(cli, each) for each in paths], dry_run=dry_run)
     cli.show(done, done.text)
 
 

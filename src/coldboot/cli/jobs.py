@@ -50,7 +50,7 @@ def _mention_if_unserved(ws: "Workspace", queue: str) -> None:
 
 
 def _outcome(job: "Job") -> str:
-    return f"{job.id} is {job.status}: {job.reason}." if job.reason else f"{job.id} is {job.status}."
+    return f"{job.id} is {job.state}: {job.reason}." if job.reason else f"{job.id} is {job.status}."
 
 
 # Routines
@@ -253,7 +253,7 @@ def list_jobs(cli: Invocation, status: str | None, limit: int | None) -> None:
     $ coldboot job list --status parked
     """
     found = cli.listed(cli.open().jobs.list, limit, status=status)
-    rows = [(each.id, each.status, when(each.at), "; ".join(filter(None, [each.what, each.reason]))) for each in found]
+    rows = [(each.id, each.state, when(each.at), "; ".join(filter(None, [each.what, each.reason]))) for each in found]
     cli.show(found, table([("ID", "STATUS", "AT", ""), *rows]) if found else "No jobs.")
 
 

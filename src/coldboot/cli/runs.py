@@ -61,13 +61,47 @@ def handoff(cli: Invocation, text: str | None) -> None:
 def status(cli: Invocation) -> None:
     """Show where the project stands.
 
-    It lists changed files, checks, tasks, effects in doubt and unfinished runs, and says whether the guards are on.
-    It reads git and the journal, and runs no check.
+    It begins with what needs a person. Then it lists changed files, checks, tasks and jobs, and says whether the guards
+    are on. It reads git and the journal, and runs no check.
 
     $ coldboot status
     """
     found = cli.open().status()
     cli.show(found, found.text)
+
+
+@group("inbox", works_alone=True)
+def inbox(cli: Invocation) -> None:
+    """List and dismiss what needs a person. By itself, it lists it.
+
+    $ coldboot inbox
+    """
+    click.get_current_context().invoke(list_inbox)
+
+
+@command("list", inbox)
+def list_inbox(cli: Invocation) -> None:
+    """List what needs a person, in the project and its tenants, each with its id and the end of its output.
+
+    $ coldboot inbox list
+    """
+    found = cli.open().inbox.list()
+    blocks = ["\n    ".join([each.id, each.line, *(each.output or "").splitlines()]) for each in found]
+    cli.show(found, "\n\n".join(blocks) or "Nothing needs you.")
+
+
+@command("dismiss", inbox)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+def dismiss_item(cli: Invocation, ids: tuple[str, ...]) -> None:
+    """Take items off the list until they change. Only a person can.
+
+    A failed job is cancelled by this, and a dead run is closed. For a tenant's item, add --tenant.
+
+    $ coldboot inbox dismiss guards:hooks
+    """
+    ws = cli.open()
+    items = [ws.inbox.dismiss(each) for each in dict.fromkeys(ids)]
+    cli.show(items, [f"Dismissed: {each.title}." for each in items])
 
 
 @group("runs", works_alone=True)

@@ -89,15 +89,19 @@ def _written(write: "Write") -> str:
 
 @command("diff")
 @click.argument("a")
-@click.argument("b")
-def diff(cli: Invocation, a: str, b: str) -> None:
+@click.argument("b", required=False)
+def diff(cli: Invocation, a: str, b: str | None) -> None:
     """Show how the state differs between two points.
 
-    A and B are each an entry's number, a branch, or run:ID.
+    A and B are each an entry's number, a branch, a run's id, or a time. Given only an entry or a run, it shows what
+    that changed by itself.
 
     $ coldboot diff 3 main
+    $ coldboot diff 2026-05-01 main
     """
     found = cli.open().diff(a, b)
+    if not cli.json:
+        say("From {} to {}:".format(*found.sides))
     cli.show(found, found.text)
 
 

@@ -20,7 +20,7 @@ from coldboot.context import work
 from coldboot.effects.ledger import StoreLedger
 from coldboot.project import changes, turns
 from coldboot.project.changes import Inspection
-from coldboot.project.unfinished import FINISHED, Leftover, UnfinishedRuns
+from coldboot.project.unfinished import FINISHED, PASSED_BY, Leftover, UnfinishedRuns
 from coldboot.runtime.host import cell_entries
 from coldboot.seals.handoffs import seal_handoff
 from coldboot.store.kinds import EMPTY, Kind, Quoting
@@ -279,7 +279,9 @@ def settle_finished_runs(
     for left in unfinished.runs[:MOST_TOLD]:
         was_told = left.noted_in and left.noted_in <= boot.seq
         if was_told and _finishes(own, left, has_words=has_words):
-            unfinished.settle(transaction, left.run.id, FINISHED)
+            earlier = _Effort(inspection.session, left.run, left.files)
+            is_its_work = left.uncommitted or own.has_job_of(earlier) or own.changed & earlier.changed
+            unfinished.settle(transaction, left.run.id, FINISHED if is_its_work else PASSED_BY)
 
 
 def _finishes(own: _Effort, left: Leftover, *, has_words: bool) -> bool:

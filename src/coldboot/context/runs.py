@@ -127,8 +127,10 @@ class RunLog:
         Its entries, files, tasks and effects stay as they are. If the run goes on, it can become unfinished again.
         """
         self._session.require("runs.dismiss")
-        found = unfinished.UnfinishedRuns(Inspection(self._session))
-        names = [left.run.id for left in found.runs]
+        handoff.reconstruct(self._session, self._ledger)  # or a later boot would bring the news again
+        found = unfinished.UnfinishedRuns(Inspection(self._session), most=None)
+        dead = [name for name, seq in unfinished.deaths(self._session).items() if self._store.is_from_here(seq)]
+        names = list(dict.fromkeys([*(left.run.id for left in found.runs), *dead]))
         if id is not None:
             run = self.show(id)
             if run.id not in names and (run.status in (CLOSED, "working") or run.id == self._runs.current):

@@ -4,6 +4,7 @@ An agent can only propose an addition, with a reason. A person accepts or reject
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from coldboot.store.store import Store
 from coldboot.store.transaction import Transaction, retried
 
 PROPOSALS = Subject(Space("proposal", history=True), "coldboot soul", "Edit the soul by hand instead.")
+NOT_LOADED = "No boot shows the soul, since `identity` under [boot] in the config leaves it out. Add it there."
 MOST_WAITING = 3
 MAX_CHARACTERS = 1000
 
@@ -77,7 +79,7 @@ class Soul:
         flaws = soul_text.flaws_of_short_form(text) if words else ["nothing is written yet"]
         return SoulReport(
             file=name,
-            is_loaded=identity is None or name in identity,
+            is_loaded=is_loaded(project),
             words=words,
             limit=limit,
             tokens=self._count(text),
@@ -114,7 +116,7 @@ class Soul:
                         hint="Keep it as a note, or have a person settle those that `coldboot soul` lists.",
                     )
                 PROPOSALS.put(transaction, key, addition, reason)
-                seq = transaction.commit(PROPOSE, f"proposed {key} for the soul", ProposalFacts(proposal=key))
+                seq = transaction.commit(PROPOSE, "proposed words for the soul", ProposalFacts(proposal=key))
                 return Proposal(key, WAITING, addition, reason, transaction.author.actor, seq, store.entry(seq).at)
 
         return retried(attempt)
@@ -144,6 +146,8 @@ class Soul:
             except OSError as error:
                 hint = "Fix that, and accept again."
                 raise Refused(f"{path} cannot be written: {error.strerror}.", hint=hint) from None
+        if not is_loaded(project):
+            warnings.warn(NOT_LOADED, stacklevel=2)
         return proposal
 
     def reject(self, id: str) -> Proposal:
@@ -158,6 +162,11 @@ class Soul:
     def _file(self) -> str:
         identity = config.boot_settings(self._session.project).identity
         return next(filter(soul_text.is_soul, identity or ()), config.SOUL)
+
+
+def is_loaded(project: Path) -> bool:
+    identity = config.boot_settings(project).identity
+    return identity is None or any(map(soul_text.is_soul, identity))
 
 
 def waiting_proposals(store: Store) -> list[Proposal]:
@@ -185,7 +194,7 @@ def _same_as(store: Store, addition: str) -> Proposal | None:
 
 def _decide(transaction: Transaction, proposal: Proposal, status: str, kind: Kind[F], facts: F) -> Proposal:
     PROPOSALS.decide(transaction, proposal, status)
-    seq = transaction.commit(kind, f"{status} {proposal.id} for the soul", facts)
+    seq = transaction.commit(kind, f"{status} a proposal for the soul", facts)
     return replace(proposal, status=status, seq=seq, at=transaction.store.entry(seq).at)
 
 

@@ -32,6 +32,22 @@ NOTHING = "Nothing was changed."
 _MOST_NAMES = 10
 _MOST_KEYS = 5000
 _STATE = (VARIABLES.name, KV.name)
+# For the kinds that declare no noun, by the first word of their names
+_NOUNS = {
+    **dict.fromkeys(("graph", "plugin"), "step of a framework"),
+    **dict.fromkeys(("evidence", "settings", "soul"), "decision on a proposal"),
+    **dict.fromkeys(("erase", "forget"), "erasure"),
+    **{each: f"change to a {each}" for each in ("job", "routine", "skill", "task", "tenant", "worker")},
+    **{each: each for each in ("import", "ingest", "replay", "restore", "transaction", "undo")},
+    "context": "change to a context window",
+    "conversation": "change to the conversations",
+    "gc": "clean-up of old values",
+    "guard": "decision of a guard",
+    "mirror": "update from the mirror",
+    "rebuild": "rebuild of a derived variable",
+    "records": "change to a table",
+    "rollout": "step of a rollout",
+}
 _SPACES = (*_STATE, NOTES.name, EFFECTS.name)
 
 
@@ -207,8 +223,8 @@ def witness(store: Store, register: Register, work: Work, *, files: list[str] | 
         shown = filter(None, map(register.get, effects[-_MOST_NAMES:]))
         outcomes = [f"{_key_to_show(store, effect.key)} ({effect.status})" for effect in shown]
         sentences.append(f"{counted(len(effects), 'effect')}: {_listed(outcomes, total=len(effects))}.")
-    if others := Counter(step.row.kind for step in steps if step.needs_naming):
-        sentences.append(f"Also {', '.join(_counted_kind(kind, count) for kind, count in others.items())}.")
+    if others := Counter(_noun(step.row.kind) for step in steps if step.needs_naming):
+        sentences.append(f"Also {', '.join(_counted(noun, count) for noun, count in others.items())}.")
     return " ".join(sentences)
 
 
@@ -262,10 +278,14 @@ def _key_to_show(store: Store, key: str) -> str:
     return alias_of(key) if record and record.erased else key
 
 
-def _counted_kind(kind: str, count: int) -> str:
-    """Such as "2 tasks added". A kind that declares no noun is shown as the log has it."""
-    noun, _, rest = Kind.named(kind).noun.partition(" ")
-    return f"{counted(count, noun)} {rest}".strip() if noun else f"{count} {kind}"
+def _noun(kind: str) -> str:
+    return Kind.named(kind).noun or _NOUNS.get(kind.partition(".")[0]) or f"step of the kind {kind}"
+
+
+def _counted(noun: str, count: int) -> str:
+    """Such as "2 tasks added"."""
+    first, _, rest = noun.partition(" ")
+    return f"{counted(count, first)} {rest}".strip()
 
 
 def _name(name: str) -> str:

@@ -10,6 +10,7 @@ import stat
 import subprocess
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,11 +18,11 @@ from hashlib import file_digest
 from itertools import pairwise
 from typing import IO, Any, TypedDict
 
-from coldboot.base import data
+from coldboot.base import data, secrets
 from coldboot.base.data import conforms
 from coldboot.base.errors import BadInput, NotDone
 from coldboot.base.system import prctl
-from coldboot.effects.model import ResultNotStored
+from coldboot.effects.model import CommandFailed, ResultNotStored
 from coldboot.effects.once import Effects
 
 KEY_VARIABLE = "COLDBOOT_EFFECT_KEY"
@@ -33,6 +34,7 @@ _SOURCES = (".sh", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".php")
 _WORD = re.compile(r"""[^\s;&|()'"`]+""")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)
 _OF_THE_SESSION = re.compile(r"COLDBOOT_\w+|PATH|(?:OLD)?PWD|SHLVL|TERM|_")  # they differ between a shell and a job
+_LAST_CHARACTERS = 2000  # of its standard error, if it ends in doubt
 _TIMED_OUT = (28, 124)  # as curl and timeout exit
 
 Echo = Callable[[str, bytes], None]
@@ -55,10 +57,6 @@ class _Ran(TypedDict):
     stdout: bytes
     stderr: bytes
     cut: bool
-
-
-class CommandFailed(Exception):
-    pass
 
 
 class CommandTimedOut(CommandFailed):
@@ -93,13 +91,20 @@ def run_once(
         return {name: value for name, value in found.items() if value}
 
     def shell(command: list[str]) -> dict[str, Any]:
+        last_words: deque[int] = deque(maxlen=8 * _LAST_CHARACTERS)  # more than is kept, since half a secret is missed
+
+        def listen(stream: str, piece: bytes) -> None:
+            last_words.extend(piece[-8 * _LAST_CHARACTERS :] if stream == "stderr" else b"")
+            echo(stream, piece)
+
         with _as_file(stdin) as file:
-            ran.update(_run(command, key, echo, file))
+            ran.update(_run(command, key, listen, file))
         if ran["exit_status"] in not_done:
             raise NotDone(f"exit status {ran['exit_status']}")
         if ran["exit_status"] not in (0, *done):
             is_timeout = ran["exit_status"] in _TIMED_OUT or ran["exit_status"] > 128
-            raise (CommandTimedOut if is_timeout else CommandFailed)(f"exit status {ran['exit_status']}")
+            said = secrets.redact(bytes(last_words).decode(errors="replace")).text[-_LAST_CHARACTERS:]
+            raise (CommandTimedOut if is_timeout else CommandFailed)(f"exit status {ran['exit_status']}", said)
         return ran
 
     shell.__qualname__ = "command"

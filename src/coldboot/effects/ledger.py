@@ -230,6 +230,7 @@ class StoreLedger(Participant):
             settles_in=settles_in(record, request.get("settle_for")),
             is_elsewhere=bool(stored.get("in_flight")),
             could_resend=could_resend,
+            command=self._store.command,
         )
 
     def _rule_on_approval(self, transaction: Transaction, record: Record, request: Request) -> Ruling:
@@ -278,9 +279,10 @@ class StoreLedger(Participant):
             fate = f"was denied by {denial.get('decided_by') or self._store.row(seq).actor}"
             fate += f" ({one_line(denial['reason'], 300)})" if denial.get("reason") else ""
         self._tell_cell(key, DENIED if denied else WAITING, seq)
+        approve = f"{self._store.command} effects approve {shlex.quote(key)}"
         return ApprovalNeeded(
             f"Effect {key!r} {fate}. Nothing was sent.",
-            hint=f"A person can allow it with `coldboot effects approve {shlex.quote(key)}`. Then call again.",
+            hint=f"A person can allow it with `{approve}`. Then call again.",
             key=key,
             denied=denied,
         )
@@ -489,7 +491,8 @@ class StoreLedger(Participant):
         key = record.key
         if self._shown not in (None, record.seq):
             raise Conflict(
-                f"Effect {key!r} changed in entry {record.seq}, after you were shown it. Nothing was written.",
+                f"Effect {key!r} changed in entry {record.seq}, after you were shown it. "
+                f"It is {self.register.status(record).status} now. Nothing was written.",
                 hint="Look at it as it is now, then decide again.",
                 names=[key],
             )

@@ -38,6 +38,15 @@ class Effect:
     decided_by: str | None = None  # who approved or denied it
     reason: str | None = None  # and why
     requested: dict[str, Any] | None = None  # the arguments that were asked for, if the approver changed them
+    output: str | None = None  # the end of a command's standard error, if it is in doubt
+
+
+class CommandFailed(Exception):
+    """A command ended in a way that does not say whether it acted."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 class ResultNotStored:
@@ -116,6 +125,7 @@ class Outcome(TypedDict):
     unstored: str | None
     note: str | None
     awaited_in: NotRequired[str | None]  # the function's name, if it is not async and yet returned an awaitable
+    output: NotRequired[str]
     timed_out: NotRequired[bool]  # or was cancelled
     runs_on: NotRequired[bool]  # in another thread. `finish` is called again when that has ended
 
@@ -144,6 +154,7 @@ class Ruling:
     settles_in: float = 0.0  # seconds until an empty lookup is believed
     is_elsewhere: bool = False  # another clone has announced it, and no outcome
     could_resend: bool = False
+    command: str = "coldboot"  # how a command line for its workspace begins
 
 
 class Ledger(Protocol):

@@ -29,6 +29,7 @@ from coldboot.effects.model import (
     DONE,
     FAILED,
     UNKNOWN,
+    CommandFailed,
     Decision,
     Effect,
     Ledger,
@@ -202,6 +203,8 @@ class Effects:
             status = FAILED if is_refusal and not ruling.is_resend else UNKNOWN
             why = "was cancelled before its call" if isinstance(error, Abandoned) else f"raised {_describe(error)}"
             outcome = _outcome(status, f"it {why}")
+            if isinstance(error, CommandFailed) and error.output:
+                outcome["output"] = error.output
             outcome["timed_out"] = status == UNKNOWN and timeouts.is_timeout(error)
             its_work = timeouts.work_in_threads() - other_work if outcome["timed_out"] else set()
             try:
@@ -399,9 +402,8 @@ def _proves_nothing(key: str, ruling: Ruling) -> EffectUnknown:
 
 
 def _in_doubt(key: str, ruling: Ruling, more: str = "", hint: str | None = None) -> EffectUnknown:
-    settle = (
-        f"a person can ask the receiver and run `coldboot effects resolve {shlex.quote(key)} --done` or `--not-done`."
-    )
+    resolve = f"{ruling.command} effects resolve {shlex.quote(key)}"
+    settle = f"a person can ask the receiver and run `{resolve} --done` or `--not-done`."
     if ruling.is_elsewhere:
         hint = f"Pull, to learn how it ended. If its caller has died, {settle}"
     elif ruling.could_still_land:

@@ -165,6 +165,7 @@ class Register:
             decided_by=stored.get("decided_by") or stored.get("approved_by"),
             reason=stored.get("reason"),
             requested=data.decode(stored.get("requested")),
+            output=stored.get("output"),
         )
 
 

@@ -1,9 +1,13 @@
 """Finding the change that wrote a line. It goes by content, so commits and rebases do not disturb it."""
 
+import math
 import re
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from coldboot.files import lines, model
+from coldboot.files.excerpts import as_utf8
 from coldboot.files.model import ABSENT, StoredChange, Version
 from coldboot.files.recorder import Recorder
 
@@ -11,52 +15,66 @@ from coldboot.files.recorder import Recorder
 _CARRYING = (model.FOUND, model.EDIT, model.OUTSIDE, model.SAVE, model.UNDO, model.RESTORE, model.ROLLBACK)
 _CARRYING_COMMAND = re.compile(r"\b(git|jj|hg|gh|mv)\b")
 _FURTHEST_BACK, _MOST_CANDIDATES = 50, 50
+_Lines = dict[int, list[int]]
+_WHOLE = -1  # as a line's index, stands for the file
 
 
 def writer_of(recorder: Recorder, path: str, line: int | None) -> StoredChange | None:
     """`line` counts from 1, in the file as its row has it. None if no change has touched the path."""
-    return _Blame(recorder).follow(path, None if line is None else line - 1)
+    index = _WHOLE if line is None else line - 1
+    return writers_of(recorder, path, math.inf, [index], math.inf).get(index)
+
+
+def writers_of(
+    recorder: Recorder, path: str, point: float, indexes: Iterable[int], depth: float
+) -> dict[int, StoredChange]:
+    """The change that wrote each of some lines, as they were at a point, if that is within `depth` versions."""
+    wanted = {index: [index] for index in indexes}
+    with recorder.transaction():
+        versions = [each for each in recorder.history.of_path(path) if each.change <= point]
+    while _WHOLE not in wanted and versions and not versions[-1].new.hash:
+        versions.pop()
+    return _Blame(recorder).follow(versions, wanted, depth) if versions and wanted else {}
 
 
 class _Blame:
+    """Lines are followed by their place in some version, each with the places that it has in the first."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._history = recorder, recorder.history
 
-    def follow(self, path: str, index: int | None) -> StoredChange | None:
-        """Go back a version at a time for as long as the line was there before."""
-        with self._recorder.transaction():
-            versions = self._history.of_path(path)
-            while index is not None and versions and not versions[-1].new.hash:
-                versions.pop()
-        while versions:
+    def follow(self, versions: list[Version], wanted: _Lines, depth: float) -> dict[int, StoredChange]:
+        """Go back a version at a time, each line for as long as it was there before."""
+        found: dict[int, StoredChange] = {}
+        histories, waiting = {versions[-1].path: versions}, {versions[-1]: wanted}
+        while waiting and (depth := depth - 1) >= 0:
+            left = waiting.pop(version := max(waiting, key=lambda each: each.change))
             with self._recorder.transaction():
-                version = versions.pop()
-                change = self._history.change(version.change)
-                earlier = self._source(change, version, versions, index)
-                if earlier is None:
-                    return change
-                source, index = earlier
-                others = versions if source.path == version.path else self._history.of_path(source.path)
-                versions = [each for each in others if each.change <= source.change]
-        return None
+                if version.path not in histories:
+                    histories[version.path] = self._history.of_path(version.path)
+                history, change = histories[version.path], self._history.change(version.change)
+                before = history[: bisect_left(history, version.change, key=lambda each: each.change)]
+                for source, index, place in self._sources(change, version, before, set(left)):
+                    waiting.setdefault(source, {}).setdefault(place, []).extend(left.pop(index))
+            found |= {first: change for firsts in left.values() for first in firsts}
+        return found
 
-    def _source(
-        self, change: StoredChange, version: Version, before: Sequence[Version], index: int | None
-    ) -> tuple[Version, int | None] | None:
-        """The earlier version from which this one has the line, and the line's place there."""
+    def _sources(
+        self, change: StoredChange, version: Version, before: Sequence[Version], indexes: set[int]
+    ) -> Iterator[tuple[Version, int, int]]:
+        """For each line that this version has from an earlier one: that one, its place here, and its place there."""
         candidates = list(before[-1:]) if version.old.hash else self._renamed_from(version)
-        is_carrying = index is not None and self._is_carrying(change)
-        if is_carrying:
+        if _WHOLE not in indexes and self._is_carrying(change):
             candidates += before[: -_FURTHEST_BACK - 1 : -1]
         for number, candidate in enumerate(candidates):
-            if not candidate.new.hash or not version.new.hash:
+            if not (indexes and candidate.new.hash and version.new.hash):
                 continue
             if candidate.new.hash == version.new.hash:
-                return candidate, index
-            is_previous = number == 0 and bool(version.old.hash)
-            if index is not None and (found := self._place_in(candidate, version, index, is_previous)) is not None:
-                return candidate, found
-        return None
+                places = {index: index for index in indexes}
+            else:
+                places = self._places_in(candidate, version, indexes, number == 0 and bool(version.old.hash))
+            yield from ((candidate, index, place) for index, place in places.items())
+            indexes -= places.keys()
 
     def _is_carrying(self, change: StoredChange) -> bool:
         is_command = change.kind == model.CALL and _CARRYING_COMMAND.search(
@@ -72,22 +90,27 @@ class _Blame:
         histories = (self._history.of_path(each.path) for each in deleted[:_MOST_CANDIDATES])
         return [last for each in histories for last in [one for one in each if one.change < version.change][-1:]]
 
-    def _place_in(self, candidate: Version, version: Version, index: int, is_previous: bool) -> int | None:
+    def _places_in(self, candidate: Version, version: Version, indexes: set[int], is_previous: bool) -> dict[int, int]:
         contents = self._recorder.contents
-        if contents.fate(candidate.new.hash) or contents.fate(version.new.hash):
-            return None
-        # A change of line ends writes no line.
-        new, old = (
-            [line.rstrip(b"\r\n") for line in lines.split(contents.read(each.new.hash))]
-            for each in (version, candidate)
-        )
-        if index >= len(new) or new[index] not in old:
-            return None
+        if _WHOLE in indexes or contents.fate(candidate.new.hash) or contents.fate(version.new.hash):
+            return {}
+        new, old = self._lines(version.new.hash), self._lines(candidate.new.hash)
+        in_old = Counter(old)
+        if not (wanted := [index for index in indexes if index < len(new) and new[index] in in_old]):
+            return {}
         hunks = lines.hunks(old, new)
         is_alike = 2 * sum(len(hunk.new) for hunk in hunks) <= len(new)
         if not (is_previous or is_alike or candidate.path == version.path):
-            return None
-        if any(index in hunk.new for hunk in hunks):  # it may only have moved within the file
-            is_telling = len(new[index].strip()) > 10 and old.count(new[index]) == 1 == new.count(new[index])
-            return old.index(new[index]) if is_telling else None
-        return index - sum(len(hunk.new) - len(hunk.old) for hunk in hunks if hunk.new.stop <= index)
+            return {}
+        places, stops = {}, [hunk.new.stop for hunk in hunks]
+        for index in wanted:
+            passed, line = bisect_right(stops, index), new[index]
+            if passed == len(hunks) or index not in hunks[passed].new:
+                places[index] = index + (hunks[passed - 1].old.stop - stops[passed - 1] if passed else 0)
+            elif len(line.strip()) > 10 and in_old[line] == 1 == new.count(line):  # it has only moved within the file
+                places[index] = old.index(line)
+        return places
+
+    def _lines(self, hash: bytes) -> list[bytes]:
+        """A change of line ends or of encoding writes no line."""
+        return [line.rstrip(b"\r\n") for line in lines.split(as_utf8(self._recorder.contents.read(hash)))]

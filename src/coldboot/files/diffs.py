@@ -1,5 +1,6 @@
 """How the files differ between two points, as a unified diff."""
 
+import math
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ def text_of(recorder: Recorder, versions: Sequence[Version], is_hidden: Callable
     pieces, room = [], _LONGEST_TEXT
     for version in versions:
         with recorder.transaction():
-            why = "the diff is too long" if room < 0 else _why_not_shown(recorder, version, is_hidden)
+            why = "the diff is too long" if room < 0 else why_not_shown(recorder, version, is_hidden, _LARGEST_FILE)
             old, new = (b"" if why or not each.hash else recorder.contents.read(each.hash) for each in version[1:3])
         if lines.is_binary(old) or lines.is_binary(new):
             why = "it is binary"
@@ -66,7 +67,9 @@ def unified(name: str, old: str, new: str) -> str:
     return "".join([f"--- a/{name}\n+++ b/{name}\n", *_hunks(*sides)]) if old != new else ""
 
 
-def _why_not_shown(recorder: Recorder, version: Version, is_hidden: Callable[[str], bool]) -> str | None:
+def why_not_shown(
+    recorder: Recorder, version: Version, is_hidden: Callable[[str], bool], largest: float = math.inf
+) -> str | None:
     if UNKNOWN in (version.old, version.new):
         return "one side of it was not recorded"
     if is_hidden(version.path):
@@ -74,8 +77,8 @@ def _why_not_shown(recorder: Recorder, version: Version, is_hidden: Callable[[st
     for hash in filter(None, (version.old.hash, version.new.hash)):
         if fate := recorder.contents.fate(hash):
             return f"its bytes were {fate}"
-        if (blob := recorder.contents.blob(hash)) and blob.size > _LARGEST_FILE:
-            return "it is over 2 MiB"
+        if (blob := recorder.contents.blob(hash)) and blob.size > largest:
+            return f"it is over {largest / MIB:g} MiB"
     return None
 
 

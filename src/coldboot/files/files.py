@@ -4,7 +4,7 @@ import os
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Protocol
@@ -71,6 +71,7 @@ class PutBack:
     merged: list[str]  # those in which it kept later changes
     kept: dict[str, str]  # what it left as it is, and why
     text: str
+    plan: str = ""  # of a dry run: a fingerprint of all that it would write
 
 
 class Turns(Protocol):
@@ -175,7 +176,7 @@ class Files:
         is_erased, at = change.fate == model.ERASED, datetime.fromtimestamp(change.at, UTC)
         with recorder.transaction():
             versions = [] if is_erased else recorder.history.versions(change.id)
-            cause = "(erased)" if is_erased else self._cause_text(recorder, change)
+            cause = "(erased)" if is_erased else cause_text(recorder, change)
         prompt, said = self._turns(change.run, at) if change.run else (None, None)
         gaps = {
             worktree.shown(each.path): each.note if change.kind == model.CELL else f"it {each.note}"
@@ -184,11 +185,6 @@ class Files:
         }
         who = entries.actor_of(change), change.run
         return FileChange(change.seq or 0, at, *who, entries.paths_of(versions), cause, prompt, said, change.kind, gaps)
-
-    def _cause_text(self, recorder: Recorder, change: StoredChange) -> str:
-        if change.kind == model.UNDO and change.undoes:
-            return f"undo of entry {recorder.history.change(change.undoes).seq}"
-        return recorder.contents.read_text(change.text) or change.tool or _CAUSES.get(change.kind, change.kind)
 
     def read(self, path: AnyPath, *, at: int) -> bytes:
         """A file's bytes after entry `at`. Those of a link are its target's name."""
@@ -201,7 +197,7 @@ class Files:
             if state is None or state in (ABSENT, UNKNOWN):
                 fate = "did not exist" if state == ABSENT else "is not on record as it was"
                 raise NotFound(f"{what} {fate} after entry {at}.", hint=hint)
-            if (agent := self._session.agent()) and self._ignores(recorder).has(name):
+            if (agent := self._session.agent()) and ignores_of(recorder).has(name):
                 raise Refused(
                     f"{what} is ignored and may hold secrets, so it is not shown to {agent}.",
                     hint=f"`coldboot files restore {at} {what}` puts it back without showing it.",
@@ -222,7 +218,7 @@ class Files:
                     )
                 end = recorder.history.now() if b is None else self._point(recorder, b)
                 versions = diffs.between(recorder, start, end, folders)
-            text = diffs.text_of(recorder, versions, self._ignores(recorder).has)
+            text = diffs.text_of(recorder, versions, ignores_of(recorder).has)
         return diffs.FileDiff(a, b, entries.paths_of(versions), text)
 
     def why(self, path: AnyPath, line: int | None = None) -> FileChange:
@@ -247,23 +243,16 @@ class Files:
         if type(line) is not int or not 1 <= line <= count:
             raise BadInput(f"{some([path])} has no line {reprlib.repr(line)}.", hint=f"It has {count:,}, from 1 on.")
 
-    def _ignores(self, recorder: Recorder) -> Ignores:
-        """By today's rules and every earlier one, since the command that deletes a secret can delete its rule too."""
-
-        def earlier(path: str) -> list[bytes]:
-            with recorder.transaction():
-                hashes = {each.new.hash for each in recorder.history.of_path(path)}
-                return [recorder.contents.read(hash) for hash in hashes if hash and not recorder.contents.fate(hash)]
-
-        return Ignores(recorder.site.project, earlier)
-
     # Taking back
 
-    def undo(self, seq: int | None = None, *, paths: AnyPath | Iterable[AnyPath] = ()) -> PutBack:
+    def undo(
+        self, seq: int | None = None, *, paths: AnyPath | Iterable[AnyPath] = (), dry_run: bool = False, plan: str = ""
+    ) -> PutBack:
         """Take back one change, or some `paths` of it, and keep later ones. By default it is an agent's latest.
 
         Raises:
-            Conflict: a later change to the same lines is in the way. Nothing was changed.
+            Conflict: a later change to the same lines is in the way, or it would no longer do what the `plan` of a dry
+                run did. Nothing was changed.
         """
         self._session.require("files")
         folders, cause = self._paths(paths) or None, self._cause(model.UNDO)
@@ -277,16 +266,20 @@ class Files:
                 versions = [each for each in versions if each.path not in kept]
                 self._catch_up(recorder, [each.path for each in versions])
                 recorder.database.commit()
-                plan = plans.undoing(recorder, versions)
-                plan.kept |= kept
-                self._refuse_conflicts(recorder, change, plan)
-                what = f"#{change.seq} ({entries.actor_of(change)}: {one_line(self._cause_text(recorder, change), 60)})"
+                now = plans.undoing(recorder, versions)
+                now.kept |= kept
+                self._refuse_conflicts(recorder, change, now)
+                if plan not in ("", now.fingerprint):
+                    raise Conflict("The files have changed since the preview. Nothing was changed.", hint="Look again.")
+                what = f"#{change.seq} ({entries.actor_of(change)}: {one_line(cause_text(recorder, change), 60)})"
             # A part of a change leaves the rest of it to be taken back.
             cause = (
                 cause._replace(undoes=change.id) if folders is None else cause._replace(text=f"undo in {change.seq}")
             )
             is_agents = change.kind in (model.CALL, model.CELL)
-            return self._carry_out(recorder, plan, cause, change.seq or 0, f"Took back {what}", is_agents)
+            return self._carry_out(
+                recorder, now, None if dry_run else cause, change.seq or 0, f"Took back {what}", is_agents
+            )
 
     def _latest(self, recorder: Recorder) -> StoredChange:
         """An agent that has changed files takes back its own, whatever others have done since."""
@@ -322,7 +315,7 @@ class Files:
 
     def _refuse_conflicts(self, recorder: Recorder, change: StoredChange, plan: Plan) -> None:
         """An ignored file, such as a cache that is rewritten all the time, does not stand in the way of the others."""
-        ignores = self._ignores(recorder)
+        ignores = ignores_of(recorder)
         if any(not ignores.has(path) for path in plan.conflicts) or (plan.conflicts and not plan.targets):
             reasons = "; ".join(
                 f"in {some([worktree.shown(path)])}, {why}" for path, why in islice(plan.conflicts.items(), 5)
@@ -360,7 +353,7 @@ class Files:
 
     def _spare_others_work(self, recorder: Recorder, plan: Plan, versions: list[Version], named: list[str]) -> None:
         """Unless it is named, a person's ignored file is not deleted, and an agent overwrites nobody else's edit."""
-        ignores, run, is_agent = self._ignores(recorder), self._session.runs.current, self._session.agent()
+        ignores, run, is_agent = ignores_of(recorder), self._session.runs.current, self._session.agent()
         changes = {id: recorder.history.change(id) for id in {each.change for each in versions}}
         for path, change in ((each.path, changes[each.change]) for each in versions if each.new.hash):
             if path in named or path not in plan.targets or not recorder.index.state(path).hash:
@@ -391,7 +384,8 @@ class Files:
             self._record.journal(recorder)
             with recorder.transaction():
                 seq = recorder.history.change(id).seq
-        return _put_back(seq, target, planned, plan.merged, kept, heading if cause else None)
+        done = _put_back(seq, target, planned, plan.merged, kept, heading if cause else None)
+        return done if cause else replace(done, plan=plan.fingerprint)
 
     # Arguments
 
@@ -418,6 +412,23 @@ class Files:
             if worktree.is_within(each, project):
                 return each.removeprefix(project).lstrip("/")
         raise BadInput(f"{some([text])} is outside the project, {project}.", hint="Only its own files are recorded.")
+
+
+def cause_text(recorder: Recorder, change: StoredChange) -> str:
+    if change.kind == model.UNDO and change.undoes:
+        return f"undo of entry {recorder.history.change(change.undoes).seq}"
+    return recorder.contents.read_text(change.text) or change.tool or _CAUSES.get(change.kind, change.kind)
+
+
+def ignores_of(recorder: Recorder) -> Ignores:
+    """By today's rules and every earlier one, since the command that deletes a secret can delete its rule too."""
+
+    def earlier(path: str) -> list[bytes]:
+        with recorder.transaction():
+            hashes = {each.new.hash for each in recorder.history.of_path(path)}
+            return [recorder.contents.read(hash) for hash in hashes if hash and not recorder.contents.fate(hash)]
+
+    return Ignores(recorder.site.project, earlier)
 
 
 def _is_among(path: str, folders: list[str] | None) -> bool:

@@ -83,6 +83,17 @@ class History:
     def of_run(self, run: str) -> list[StoredChange]:
         return self._changes("run = ? AND +tree = ? ORDER BY id", run, self._tree)
 
+    def of_run_between(self, run: str, since: float, until: float, limit: int) -> list[StoredChange]:
+        where = "run = ? AND +tree = ? AND at >= ? AND at < ? ORDER BY id LIMIT ?"
+        return self._changes(where, run, self._tree, since, until, limit)
+
+    def touching(self, path: str, point: int, limit: int) -> list[StoredChange]:
+        """The latest changes of a file or a folder up to a point, the newest first."""
+        inside = fsencode(worktree.joined(path, ""))
+        within = "SELECT change FROM versions WHERE path = ? OR (path >= ? AND path < ?)"
+        where = f"id IN ({within}) AND id <= ? AND +tree = ? ORDER BY id DESC LIMIT ?"
+        return self._changes(where, fsencode(path), inside, inside[:-1] + b"0", point, self._tree, limit)
+
     def is_undone(self, id: int) -> bool:
         """Whether a change has been taken back, and that was not taken back in turn."""
         undoing = self._database.run("SELECT id FROM changes WHERE undoes = ? ORDER BY id DESC LIMIT 1", id)
@@ -119,6 +130,12 @@ class History:
 
     def versions(self, id: int) -> list[Version]:
         return self._versions("change = ? ORDER BY path", id)
+
+    def files_of(self, id: int, start: int, limit: int) -> tuple[int, list[Version]]:
+        """How many files a change has, and some of them."""
+        where = "change = ? AND (length(old_hash) OR length(new_hash) OR min(old_mode, new_mode) < 0)"
+        count = self._database.one(f"SELECT count(*) FROM versions WHERE {where}", id)
+        return count, self._versions(f"{where} ORDER BY path LIMIT ? OFFSET ?", id, limit, start)
 
     def of_path(self, path: str) -> list[Version]:
         """The oldest first."""

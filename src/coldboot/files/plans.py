@@ -3,6 +3,7 @@
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 
 from coldboot.files import lines
 from coldboot.files.calls import CauseOf
@@ -18,6 +19,10 @@ class Plan:
     merged: list[str] = field(default_factory=list)  # the targets that keep a later change
     kept: dict[str, str] = field(default_factory=dict)  # what cannot be put back
     conflicts: dict[str, str] = field(default_factory=dict)  # what could be, but only at the cost of later work
+
+    @property
+    def fingerprint(self) -> str:
+        return sha256(ascii(sorted(self.targets.values())).encode()).hexdigest()[:32]
 
 
 def catch_up(recorder: Recorder, paths: Iterable[str], cause_of: CauseOf) -> None:

@@ -18,7 +18,7 @@ from coldboot.context.boot import begin_run
 from coldboot.context.handoff import hand_off
 from coldboot.effects.continuity import REMEDY, Continuity
 from coldboot.effects.ledger import StoreLedger
-from coldboot.effects.model import PENDING, UNKNOWN, WAITING, Effect
+from coldboot.effects.model import DENIED, PENDING, UNKNOWN, WAITING, Effect
 from coldboot.effects.register import EFFECTS, INTENT, Register, settles_in
 from coldboot.jobs import jobs, process, records
 from coldboot.jobs.process import Flag
@@ -358,6 +358,8 @@ def judge(job: JobRecord, outcome: AttemptOutcome, effects: list[Effect], in_fli
         wait = min(2**job.setbacks - 1, _LONGEST_SETBACK_WAIT)
         return _retrying(replace(job, setbacks=job.setbacks + 1, reason=setback), wait)
     job = replace(job, failures=job.failures + 1 if outcome.failure else job.failures, reason=outcome.failure)
+    if outcome.failure and (denied := next((each for each in asked if each.status == DENIED), None)):
+        job = replace(job, reason=f"effect {_name(denied)} was denied, and then {outcome.failure}")
     if outcome.failure and job.failures <= job.terms.retries:
         return _retrying(job, min(2**job.failures, _LONGEST_RETRY_WAIT))
     if unsettled := [each for each in effects if each.status == UNKNOWN]:  # even one that it no longer asks for

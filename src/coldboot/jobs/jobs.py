@@ -128,13 +128,14 @@ def _taken(id: str, owner: str) -> Refused:
 # Retrying and cancelling
 
 
-def retry_job(session: Session, id: str) -> None:
+def retry_job(session: Session, id: str, *, seq: int | None = None) -> None:
     """Queue a job that is failed, parked, held or cancelled. It goes on in the same run, with all of its retries."""
     session.require("jobs.retry")
 
     def attempt() -> None:
         with session.begin() as transaction:
             job = records.get_job(transaction, id)
+            records.require_unchanged(f"Job {id}", job, seq)
             if job.status in (*UNDER_WAY, DONE) and not job.is_imported:
                 raise Refused(f"Job {id} is {job.status}.", hint="Retry one that is failed, parked or cancelled.")
             reason = None if job.is_imported else job.reason
@@ -162,7 +163,7 @@ def retry_imported(session: Session) -> list[str]:
     return held
 
 
-def cancel_job(session: Session, id: str) -> None:
+def cancel_job(session: Session, id: str, *, seq: int | None = None) -> None:
     """End a job that is not done. From this commit on it can neither write nor start an effect.
 
     Its worker notices, and ends its processes.
@@ -172,6 +173,7 @@ def cancel_job(session: Session, id: str) -> None:
     def attempt() -> tuple[JobRecord, int | None]:
         with session.begin() as transaction:
             job, run, epoch = records.get_job(transaction, id), transaction.get(RUNS, id), None
+            records.require_unchanged(f"Job {id}", job, seq)
             if job.status == DONE:
                 raise Refused(f"Job {id} is done.", hint="There is nothing left to cancel.")
             if job.status == CANCELLED:

@@ -1,20 +1,23 @@
 """Jobs, routines, queues and workers as they are shown: by `ws.jobs`, `status` and the viewer. It writes nothing."""
 
-import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from coldboot.base.errors import BadInput
-from coldboot.base.text import counted, one_line
+from coldboot.base.text import counted, one_line, some
+from coldboot.effects.model import APPROVED, DENIED, PENDING, UNKNOWN, WAITING
+from coldboot.effects.register import EFFECTS
 from coldboot.jobs import records
 from coldboot.jobs.records import (
     ACTIVE,
     FAILED,
     HEARTBEATS,
+    LEASES,
     PARKED,
     PAUSED,
     QUEUED,
+    RETRYING,
     RUNNING,
     WORKERS,
     JobRecord,
@@ -26,7 +29,7 @@ from coldboot.store.store import Store
 
 ALIVE = "alive"
 OVERDUE_AFTER = timedelta(minutes=5)
-_MOST_JOBS, _MOST_LINES = 100, 10
+_MOST_JOBS = 100
 _STATES = {Liveness.ALIVE: ALIVE, Liveness.LAPSED: PAUSED, Liveness.DEAD: "dead"}
 
 
@@ -48,6 +51,11 @@ class Job:
     at: datetime
     result: Any = None  # `get` gives these two: what a function returned, or an agent answered
     output: str | None = None  # and the end of what its last attempt printed
+    is_abandoned: bool = False  # it counts as running until a worker takes it over, but its own has died or is paused
+
+    @property
+    def state(self) -> str:
+        return "interrupted" if self.is_abandoned else self.status
 
 
 @dataclass(frozen=True)
@@ -110,43 +118,35 @@ class Overview:
     queues: list[QueueStatus]  # those that have jobs or workers
     running: list[Job]
     parked: list[Job]  # the latest 100
-    failed: list[Job]  # the latest 100, less those of a routine that has fired since
+    failed: list[Job]  # likewise, until each is retried or cancelled
     imported: int = 0  # the jobs that an import has held
+    retrying: list[Job] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         workers = [
             f"Worker {each.id} ({one_line(each.host)}, pid {each.pid}): {each.status}, {counted(len(each.jobs), 'job')}"
             for each in self.workers
         ]
-        parked = [f"Job {job.id} is parked: {job.reason}. To look: coldboot effects list" for job in self.parked]
-        failed = [
-            f"Job {job.id} failed: {job.reason}. To look: coldboot job show {shlex.quote(job.id)}"
-            for job in self.failed
-        ]
         lines = [*(each.line for each in self.routines), *(each.line for each in self.queues), *workers]
         if self.imported:
             lines.append(
                 f"Held after an import: {counted(self.imported, 'job')}. To run: coldboot job retry --imported"
             )
-        lines += parked[:_MOST_LINES] + failed[:_MOST_LINES]
-        if max(len(parked), len(failed)) > _MOST_LINES:
-            lines.append("There are more: coldboot job list")
         return [f"- {line}" for line in lines]
 
 
 def overview(store: Store) -> Overview:
-    running, parked, failed = (
+    running, parked, failed, retrying = (
         [shown(store, job) for job in records.jobs(store, status, limit)]
-        for status, limit in ((RUNNING, None), (PARKED, _MOST_JOBS), (FAILED, _MOST_JOBS))
+        for status, limit in ((RUNNING, None), (PARKED, _MOST_JOBS), (FAILED, _MOST_JOBS), (RETRYING, _MOST_JOBS))
     )
-    every, workers = routines(store), _workers(store, running)
-    latest = {each.last.id for each in every if each.last}
-    failed = [job for job in failed if job.routine is None or job.id in latest]
-    queues = _queues(store, workers, running)
-    return Overview(every, workers, queues, running, parked, failed, imported=len(records.imported(store)))
+    every, known = routines(store), workers(store, running)
+    queues, imported = _queues(store, known, running), len(records.imported(store))
+    return Overview(every, known, queues, running, parked, failed, imported, retrying)
 
 
 def shown(store: Store, job: JobRecord) -> Job:
+    abandoned = is_abandoned(store, job)
     return Job(
         id=job.id,
         status=job.status,
@@ -157,10 +157,37 @@ def shown(store: Store, job: JobRecord) -> Job:
         attempts=job.attempts,
         worker=job.worker,
         waits_for=job.waits_for,
-        reason=job.reason,
+        reason="its worker died or is paused, so it waits for another" if abandoned else _reason(store, job),
         seq=job.seq,
         at=store.entry(job.seq).at,
+        is_abandoned=abandoned,
     )
+
+
+def is_abandoned(store: Store, job: JobRecord) -> bool:
+    if job.status != RUNNING or Leases(store, LEASES).holders().get(job.lease or "") is Liveness.ALIVE:
+        return False
+    return records.find_job(store, job.id) == job  # or it has only just ended
+
+
+def undecided(store: Store, job: JobRecord) -> list[str]:
+    """The keys that a parked job still waits for."""
+    return [key for key, status in _awaited(store, job).items() if status in (UNKNOWN, PENDING, WAITING)]
+
+
+def _awaited(store: Store, job: JobRecord) -> dict[str, str | None]:
+    return {key: (version := store.version(EFFECTS, key)) and version.tag for key in job.waits_for}
+
+
+def _reason(store: Store, job: JobRecord) -> str | None:
+    """What a job was parked for may have been decided since."""
+    if job.status != PARKED or job.is_imported or (waiting := undecided(store, job)) == job.waits_for:
+        return job.reason
+    if waiting:
+        return f"it still waits for effect {some(waiting)}"
+    key, status = next(iter(_awaited(store, job).items()))
+    fate = status if status in (APPROVED, DENIED) else "resolved"
+    return f"effect {some([key])} was {fate}, so it goes on when a worker next looks"
 
 
 def routines(store: Store) -> list[Routine]:
@@ -191,10 +218,10 @@ def routine(store: Store, record: RoutineRecord) -> Routine:
 
 def is_served(store: Store, queue: str) -> bool:
     """Whether a live worker takes jobs from this queue."""
-    return any(each.status == ALIVE and queue in each.queues for each in _workers(store, []))
+    return any(each.status == ALIVE and queue in each.queues for each in workers(store, []))
 
 
-def _workers(store: Store, running: list[Job]) -> list[WorkerStatus]:
+def workers(store: Store, running: list[Job]) -> list[WorkerStatus]:
     store = store.home or store  # the project's workers serve its tenants too
     known = store.tagged(WORKERS, "")
     holders = Leases(store, HEARTBEATS).holders() if known else {}

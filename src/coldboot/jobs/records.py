@@ -5,18 +5,31 @@ import re
 import shlex
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import chain, takewhile
 from typing import Any
 
 from coldboot.base import data, secrets
-from coldboot.base.errors import BadInput, NotFound, Refused, SecretWarning
+from coldboot.base.errors import BadInput, Conflict, NotFound, Refused, SecretWarning
 from coldboot.base.text import one_line
 from coldboot.jobs.cron import Schedule
 from coldboot.store import address
+from coldboot.store.claims import Leases
 from coldboot.store.kinds import Facts, Kind
-from coldboot.store.model import JOB_ACTOR, JOBS, MAIN, ROUTINE_ACTOR, ROUTINES, Record, Space, check_key, known_to
+from coldboot.store.model import (
+    JOB_ACTOR,
+    JOBS,
+    MAIN,
+    ROUTINE_ACTOR,
+    ROUTINES,
+    Author,
+    Record,
+    Space,
+    check_key,
+    known_to,
+)
 from coldboot.store.store import Store
 from coldboot.store.transaction import Mode, Transaction
 
@@ -48,6 +61,11 @@ class JobFacts(Facts):
     job: str
 
 
+class WorkerFacts(Facts):
+    worker: str
+
+
+WORKER_LOST = Kind("worker.lost", WorkerFacts, "A worker that had been dead or paused for ten minutes was forgotten.")
 ROUTINE_PAUSE = Kind("routine.pause", RoutineFacts, "A routine was paused, by a person or after an import.")
 
 
@@ -201,6 +219,16 @@ def get_job(source: Store | Transaction, id: str) -> JobRecord:
     raise NotFound(f"There is no job {one_line(id)!r}.", hint="`coldboot job list` shows them.")
 
 
+def require_unchanged(what: str, record: RoutineRecord | JobRecord, seq: int | None) -> None:
+    """`seq` is the version that a person was shown, if they were shown one."""
+    if seq not in (None, record.seq):
+        raise Conflict(
+            f"{what} changed in entry {record.seq}, after you were shown it. It is {record.status}. "
+            "Nothing was written.",
+            hint="Look at it as it is now, then decide again.",
+        )
+
+
 def routines(store: Store, *statuses: str) -> list[RoutineRecord]:
     found = (_as_routine(record) for status in statuses for record in store.tagged(ROUTINES, status))
     return sorted(found, key=lambda routine: routine.name)
@@ -256,6 +284,15 @@ def put_job(transaction: Transaction, job: JobRecord) -> None:
         transaction.put(QUEUES, job.terms.queue, {}, mode=Mode.BLIND)
     queue = _HELD if job.is_imported else job.terms.queue
     transaction.put(JOBS, job.id, _value(job, "id"), tag=_tag(job.status, queue))
+
+
+def remove_worker(store: Store, author: Author, worker: str, kind: Kind[WorkerFacts], fate: str) -> None:
+    """Take a worker off the roster. If it lives after all, it adds itself again."""
+    with Transaction(store, author) as transaction, suppress(Conflict):
+        if transaction.get(WORKERS, worker):
+            transaction.delete(WORKERS, worker)
+            transaction.commit(kind, f"worker {worker} {fate}", WorkerFacts(worker=worker))
+    Leases(store, HEARTBEATS).release(worker)
 
 
 def in_the_way(transaction: Transaction, routine: RoutineRecord) -> JobRecord | None:

@@ -13,9 +13,7 @@ from itertools import islice, takewhile
 
 from coldboot.base.errors import BadInput, Conflict, Refused
 from coldboot.base.text import counted
-from coldboot.effects.model import PENDING, UNKNOWN, WAITING
-from coldboot.effects.register import EFFECTS
-from coldboot.jobs import cron, records
+from coldboot.jobs import cron, overview, records
 from coldboot.jobs.records import (
     ACTIVE,
     ALL,
@@ -124,7 +122,7 @@ def _left_under_way(session: Session, name: str) -> str | None:
     return next((job.id for job in under_way if job.routine == name), None)
 
 
-def set_status(session: Session, name: str, status: str) -> RoutineRecord:
+def set_status(session: Session, name: str, status: str, *, seq: int | None = None) -> RoutineRecord:
     """Pause or resume. The ticks that pass during a pause are not made up."""
     verb, kind = ("resume", ROUTINE_RESUME) if status == ACTIVE else ("pause", ROUTINE_PAUSE)
     session.require(f"routines.{verb}")
@@ -132,6 +130,7 @@ def set_status(session: Session, name: str, status: str) -> RoutineRecord:
     def attempt() -> None:
         with session.begin() as transaction:
             routine = records.get_routine(transaction, name)
+            records.require_unchanged(f"Routine {name}", routine, seq)
             if routine.status != status:
                 now = records.now()
                 resumed = replace(routine, status=ACTIVE, since=now.isoformat())
@@ -238,8 +237,7 @@ def wake(store: Store, job: JobRecord, now: datetime) -> bool:
     """Queue a job again if its wait is over."""
     if job.is_imported or (job.not_before and datetime.fromisoformat(job.not_before) > now):
         return False
-    effects = (store.record(EFFECTS, key) for key in job.waits_for)
-    if any(effect and effect.tag in (UNKNOWN, PENDING, WAITING) for effect in effects):
+    if overview.undecided(store, job):
         return False
     with Transaction(store, SCHEDULER) as transaction, suppress(Conflict):
         woken = replace(job, setbacks=0) if job.status == PARKED else job

@@ -14,14 +14,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from coldboot.base import libraries
-from coldboot.base.errors import Conflict, NotFound, StoreError, Unreachable
+from coldboot.base.errors import NotFound, StoreError, Unreachable
 from coldboot.jobs import attempt, records, routines
 from coldboot.jobs.attempt import JobAttempt
 from coldboot.jobs.process import Flag
-from coldboot.jobs.records import ACTIVE, DONE, FAILED, HEARTBEATS, WORKERS, redacted
+from coldboot.jobs.records import ACTIVE, DONE, FAILED, HEARTBEATS, WORKER_LOST, WORKERS, WorkerFacts, redacted
 from coldboot.jobs.routines import SCHEDULER
 from coldboot.store.claims import Leases
-from coldboot.store.kinds import Facts, Kind
+from coldboot.store.kinds import Kind
 from coldboot.store.location import Location
 from coldboot.store.model import Liveness
 from coldboot.store.session import Session
@@ -47,13 +47,8 @@ _FRAMES = re.compile(r"Traceback \(most recent call last\):\n( .*\n)*")
 _FREE_TEXT = ("text", "message", "hint", "error", "reason")
 
 
-class WorkerFacts(Facts):
-    worker: str
-
-
 WORKER_START = Kind("worker.start", WorkerFacts, "A worker started.")
 WORKER_STOP = Kind("worker.stop", WorkerFacts, "A worker stopped.")
-WORKER_LOST = Kind("worker.lost", WorkerFacts, "A worker that had been dead or paused for ten minutes was forgotten.")
 
 
 class Worker:
@@ -288,17 +283,10 @@ class Roster:
         self._silent_since = {worker: self._silent_since.get(worker, now) for worker in silent}
         for worker, since in self._silent_since.items():
             if now - since > _FORGOTTEN_AFTER_SECONDS:
-                self._remove(worker, WORKER_LOST, "was lost")
+                records.remove_worker(self._store, SCHEDULER, worker, WORKER_LOST, "was lost")
 
     def leave(self) -> None:
-        self._remove(self._worker, WORKER_STOP, "stopped")
-
-    def _remove(self, worker: str, kind: Kind[WorkerFacts], fate: str) -> None:
-        with Transaction(self._store, SCHEDULER) as transaction, suppress(Conflict):
-            if transaction.get(WORKERS, worker):
-                transaction.delete(WORKERS, worker)
-                transaction.commit(kind, f"worker {worker} {fate}", WorkerFacts(worker=worker))
-        self._heartbeats.release(worker)
+        records.remove_worker(self._store, SCHEDULER, self._worker, WORKER_STOP, "stopped")
 
 
 # The log: one JSON object a line on standard error, without secrets

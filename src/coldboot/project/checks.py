@@ -134,6 +134,11 @@ class CheckStatus:
     doubt: str | None = None  # if it is suspect, the id by which a person settles that
 
     @property
+    def cause(self) -> str:
+        """`why`, without the command that shows the evidence."""
+        return self.why.removesuffix(f"; coldboot show {self.seq}")
+
+    @property
     def line(self) -> str:
         return f"{self.name}: {self.status} ({self.why})" if self.why else f"{self.name}: {self.status}"
 

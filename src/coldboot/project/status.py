@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from coldboot.base import git
@@ -23,13 +23,15 @@ from coldboot.jobs.overview import Overview, overview
 from coldboot.project import claims, stop, tasks, unpushed
 from coldboot.project.changes import HANDOFF, Inspection, TreeFacts
 from coldboot.project.checks import CHECK, PASSING, SUSPECT, CheckStatus, check_command
+from coldboot.project.inbox_item import InboxItem
 from coldboot.project.reviews import ReviewItem, Reviews
 from coldboot.project.tasks import Board, Task
-from coldboot.project.unfinished import HOW_TO_DISMISS, UnfinishedRuns, ending
+from coldboot.project.unfinished import UNFINISHED, UnfinishedRuns, deaths, ending
 from coldboot.store import location, runs
+from coldboot.store.model import JOBS
 from coldboot.store.session import Session
 
-MOST_TASKS, _MOST_FINISHED, _MOST_RUNS, _LOOK_BACK = 100, 5, 3, 20
+MOST_TASKS, _MOST_FINISHED, _MOST_RUNS, _MOST_ITEMS, _LOOK_BACK = 100, 5, 3, 100, 20
 _Answer = TypeVar("_Answer")
 
 
@@ -77,6 +79,7 @@ class Status:
     overrides: list[review.Granted] = field(default_factory=list, kw_only=True)  # the latest
     unwitnessed: list[str] = field(default_factory=list, kw_only=True)  # claims that no command bears out
     unpushed: list[str] = field(default_factory=list, kw_only=True)  # what a write-back has yet to get to the remote
+    inbox: list[InboxItem] = field(default_factory=list, kw_only=True)  # all that needs a person
     problems: list[str]  # what could not be read
     text: str
 
@@ -194,12 +197,29 @@ class StatusParts:
     @cached_property
     def runs(self) -> list[UnfinishedRun]:
         """The latest few that died, or left tasks or files."""
-        found = []
-        for left in self.unfinished.runs:
-            claimed = [task.id for task in self.tasks if task.status == tasks.CLAIMED and task.run == left.run.id]
-            if left.files or claimed or left.fate == runs.DIED:
-                found.append(UnfinishedRun(left.run.id, left.run.actor, left.fate, claimed, left.files))
-        return found[:_MOST_RUNS]
+        return [run for _, run in self._leaving_something(self.unfinished)][:_MOST_RUNS]
+
+    @cached_property
+    def open_ends(self) -> dict[str, tuple[int, Callable[[], UnfinishedRun]]]:
+        """All such runs. Each has the entry that last changed it, and a function that reads the rest."""
+        found = self._leaving_something(UnfinishedRuns(self._inspection, most=None))
+        read = {run.id: (seq, partial(replace, run)) for seq, run in found if not self._store.version(JOBS, run.id)}
+        return read | {
+            id: (seq, partial(self._dead, id)) for id, seq in deaths(self._session).items() if id not in read
+        }
+
+    def _leaving_something(self, unfinished: UnfinishedRuns) -> Iterator[tuple[int, UnfinishedRun]]:
+        for left in unfinished.runs:
+            if (claimed := self._claimed_by(left.run.id)) or left.files or left.fate == runs.DIED:
+                yield left.run.seq, UnfinishedRun(left.run.id, left.run.actor, left.fate, claimed, left.files)
+
+    def _dead(self, id: str) -> UnfinishedRun:
+        run, noted = self._session.runs.get(id), self._store.record(UNFINISHED, id)
+        files = (noted.value or {}).get("files", []) if noted else []
+        return UnfinishedRun(id, run.actor if run else "", runs.DIED, self._claimed_by(id), files)
+
+    def _claimed_by(self, run: str) -> list[str]:
+        return [task.id for task in self.tasks if task.status == tasks.CLAIMED and task.run == run]
 
     # Guards
 
@@ -217,7 +237,7 @@ class StatusParts:
         return GuardHealth(rules, hooks, precommit.is_installed(project), self.guard_warnings)
 
 
-def status(session: Session) -> Status:
+def status(session: Session, inbox_of: Callable[[StatusParts], list[InboxItem]]) -> Status:
     skipped = session.refresh()
     parts = StatusParts(Inspection(session))
     in_doubt, guards = [effect.key for effect in Register(session).find(UNKNOWN, None)], parts.guards()
@@ -225,23 +245,21 @@ def status(session: Session) -> Status:
     more_tasks = ["- There are more: coldboot task list"] if parts.has_more_tasks else []
     overrides = review.granted(session.store, _LOOK_BACK + 1)
     more_overrides = ["- There are more: coldboot log --kind guard.override"] if overrides[_LOOK_BACK:] else []
+    files, inbox = parts.files, inbox_of(parts)
+    more_items = [f"- And {len(inbox) - _MOST_ITEMS:,} more: coldboot inbox"] if inbox[_MOST_ITEMS:] else []
     sections = {
+        f"Needs a person ({len(inbox):,}):": [*(f"- {each.line}" for each in inbox[:_MOST_ITEMS]), *more_items],
         "Changes:": [parts.tree_line(20) or ("Unknown." if parts.problems else "This project is not in git.")],
-        "Not pushed:": [f"- {line}" for line in parts.unpushed],
-        "Recorded files:": [f"- {line}" for line in parts.files.lines],
+        "Recorded files:": [f"- {line}" for line in files.lines],
         "Checks:": parts.check_lines() or ["Unknown." if parts.problems else "None is configured."],
-        "Claims:": [f"- {each}" for each in parts.unwitnessed],
-        "For a person to accept or reject, with `coldboot review`:": [f"- {each.line}" for each in parts.reviews],
         "Tasks:": [*(f"- {task.line}" for task in parts.tasks), *more_tasks],
-        "The ledger:": [f"- {each}" for each in ledger],
-        "Effects in doubt:": [f"{some(in_doubt, 20)}. To look: coldboot effects list"] if in_doubt else [],
-        "Unfinished runs:": [*(f"- {run.line}" for run in parts.runs), HOW_TO_DISMISS] if parts.runs else [],
         "Routines and jobs:": fleet.lines(),
         "Guards:": _guard_lines(guards, in_git=any(parts.head)),
         "Overrides:": [*(f"- {each.line}" for each in overrides[:_LOOK_BACK]), *more_overrides],
     }
     problems = [*parts.problems, *skipped]
-    sections["Could not be read:"] = [f"- {each}" for each in problems[:_LOOK_BACK] if each not in guards.warnings]
+    told = {*guards.warnings, *(each.cause for each in inbox)}
+    sections["Could not be read:"] = [f"- {each}" for each in problems[:_LOOK_BACK] if each not in told]
     text = "\n\n".join("\n".join([heading, *lines]) for heading, lines in sections.items() if lines)
     return Status(
         *parts.head,
@@ -251,7 +269,7 @@ def status(session: Session) -> Status:
         tasks=parts.tasks,
         ledger=ledger,
         effects_in_doubt=in_doubt,
-        runs=parts.runs,
+        runs=[read() for _, read in parts.open_ends.values()],
         fleet=fleet,
         guards=guards,
         files=parts.files,
@@ -259,6 +277,7 @@ def status(session: Session) -> Status:
         overrides=overrides[:_LOOK_BACK],
         unwitnessed=parts.unwitnessed,
         unpushed=parts.unpushed,
+        inbox=inbox,
         problems=problems,
         text=text,
     )
@@ -272,4 +291,4 @@ def _guard_lines(health: GuardHealth, *, in_git: bool) -> list[str]:
         lines.append("No client's hooks are installed. To install them: coldboot install CLIENT")
     if in_git:
         lines.append(f"git's pre-commit hook is {'' if health.pre_commit else 'not '}installed.")
-    return [f"- {line}" for line in lines + health.warnings]
+    return [f"- {line}" for line in lines]

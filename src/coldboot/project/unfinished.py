@@ -16,12 +16,16 @@ from coldboot.project import turns
 from coldboot.project.changes import BOOT, HANDOFF, Inspection, TreeFacts
 from coldboot.store import location
 from coldboot.store.kinds import Facts, Kind
-from coldboot.store.model import Record, Space
+from coldboot.store.model import JOBS, RUNS, Record, Space
 from coldboot.store.runs import CLOSED, DIED, OPEN, Run, RunState, is_conversation
+from coldboot.store.session import Session
 from coldboot.store.transaction import Mode, Transaction
 
 UNFINISHED = Space("run.unfinished", history=True, kept=True)  # by run
 NOTED, FINISHED, DISMISSED = "noted", "finished", "dismissed"
+PASSED_BY = (
+    "passed"  # a later run was told of it and did other work. Boots drop it, but a person has yet to see a death
+)
 IDLE, PAUSED, INTERRUPTED = "idle", "paused", "interrupted"
 HOW_TO_DISMISS = "Once a run's work is done or no longer wanted: coldboot runs dismiss ID"
 _FATES = {RunState.IDLE: IDLE, RunState.PAUSED: PAUSED, RunState.DIED: DIED, RunState.ENDED: INTERRUPTED}
@@ -53,11 +57,24 @@ def ending(fate: str) -> str:
     return {DIED: "died", INTERRUPTED: "was interrupted in mid-turn"}.get(fate, f"is {fate}, with no handoff")
 
 
+def deaths(session: Session) -> dict[str, int]:
+    """The runs that died, and whose work nobody has finished or dismissed. Each has the entry that last changed it.
+
+    A job's run is left out, since the job tells of it. Of the runs on record as dead, it reads only the index.
+    """
+    with session.store.snapshot() as snapshot:
+        died = {each.key: each.seq for each in snapshot.tagged_versions(RUNS, DIED)}
+        died |= {run.id: run.seq for run in session.runs.killed()}
+        tags = (FINISHED, DISMISSED) if died else ()
+        settled = {each.key: each.seq for tag in tags for each in snapshot.tagged_versions(UNFINISHED, tag)}
+        return {run: seq for run, seq in died.items() if settled.get(run, 0) < seq and not snapshot.version(JOBS, run)}
+
+
 class UnfinishedRuns:
     """The unfinished runs of this worktree, at one moment."""
 
-    def __init__(self, inspection: Inspection) -> None:
-        self._inspection = inspection
+    def __init__(self, inspection: Inspection, *, most: int | None = _MOST_NOTED) -> None:
+        self._inspection, self._most = inspection, most
         self._session = inspection.session
         self._store = inspection.session.store
         self._news: dict[str, tuple[str, dict[str, Any]]] = {}  # by run: the tag and the value to note
@@ -78,7 +95,7 @@ class UnfinishedRuns:
             transaction.put(UNFINISHED, run, value, tag=NOTED, mode=Mode.BLIND)
 
     def settle(self, transaction: Transaction, run: str, how: str) -> None:
-        """Mark a run as FINISHED or DISMISSED. If it goes on after all, it can become unfinished again."""
+        """Mark a run as FINISHED, PASSED_BY or DISMISSED. If it goes on after all, it can become unfinished again."""
         transaction.put(UNFINISHED, run, {"active": self._active(run)}, tag=how, mode=Mode.BLIND)
 
     def _candidates(self) -> dict[str, Run]:
@@ -89,7 +106,7 @@ class UnfinishedRuns:
             for entry in store.rows(turns.FIRST_CHANGE, newest_first=True, limit=_LOOK_BACK)
             if entry.run and store.is_from_here(entry.seq)
         }
-        noted = [record.key for record in store.tagged(UNFINISHED, NOTED, _MOST_NOTED)]
+        noted = [record.key for record in store.tagged(UNFINISHED, NOTED, self._most)]
         found = {run.id: run for run in map(registry.get, noted) if run and self._belongs_here(run)}
         recent = [run for status in (DIED, OPEN) for run in registry.with_status(status, _LOOK_BACK)]
         recent += [run for run in map(registry.get, changers) if run and run.status != CLOSED]

@@ -231,6 +231,7 @@ class Figure(TypedDict):
 
     title: str
     png: str | None  # in base64. None if it could not be drawn, or is one too many
+    names: list[str]  # the variables that hold it, or a part of it
 
 
 class CellOutcome(TypedDict):
@@ -244,6 +245,7 @@ class CellOutcome(TypedDict):
     imports: NotRequired[list[str]]  # the submodules that it imported
     sources: NotRequired[dict[str, int]]  # the files of the user's modules that it imported, with their times
     figures: NotRequired[list[Figure]]
+    derived: NotRequired[dict[str, BuildRecord]]  # the derived variables that it read, as it read them
     builds: NotRequired[dict[str, Build]]
     copy: NotRequired[dict[str, str]]  # the units of the derived value that a `BuildRequest` wanted
     process_ended: NotRequired[bool]  # the engine adds this: its worker has gone

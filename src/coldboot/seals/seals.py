@@ -32,7 +32,7 @@ from coldboot.seals.signatures import (
     check_level,
     parse_seal,
 )
-from coldboot.store import tree
+from coldboot.store import tree, verified
 from coldboot.store.kinds import EMPTY, F, Facts, Kind
 from coldboot.store.model import Author, Version, check_count, check_key
 from coldboot.store.queries import Snapshot
@@ -119,7 +119,13 @@ class Seals:
         With `seal`, a file or its text, the result says what that one covers. `keys` are pinned in place of your own.
         """
         given = None if seal is None else _given(seal)
-        return audit.audit(self._journal, keys, given, check_level(level), progress, self._session.participants)
+        found = audit.audit(self._journal, keys, given, check_level(level), progress, self._session.participants)
+        is_usual = (seal, keys, level) == (None, None, None)  # else it may fail on what was given
+        if found.ok:
+            verified.passed(self._session, with_seals=keys is None)
+        elif is_usual or not found.store_ok:
+            verified.failed(self._session, found.problems, is_damage=not found.store_ok)
+        return found
 
     def state(self, *, last: int = 5) -> SealState:
         """A quick look at the latest seals. It writes nothing, asks no TPM and trusts the cached hashes."""

@@ -110,6 +110,9 @@ class JournalStorage(Protocol):
     def versions(self, branch: str, space: str, prefix: str, at: int) -> list[Version]:
         """`version` for every key that starts with `prefix`."""
 
+    def keys_after(self, branch: str, space: str, prefix: str, after: str, limit: int) -> list[str]:
+        """The next keys with a prefix that have ever been written on a branch, in order."""
+
     def latest(self, branch: str, space: str, key: str) -> Version | None:
         """The newest version, from the index that serves `tagged` and `versions`."""
 
@@ -308,5 +311,5 @@ class ServerBackend(Backend, Protocol):
     def beside(self, address: Address, *, create: bool) -> Backend:
         """Another workspace on the same server. Raises NotFound if there is none, unless it may `create` it."""
 
-    def tenants_with_open(self, space: str) -> list[str]:
+    def tenants_with_open(self, watched: str) -> list[str]:
         """The refs of its tenants that have a key with a watched tag."""

@@ -80,14 +80,14 @@ class Directory:
         record = self._store.record(TENANTS, ref.partition("-")[0]) if self._own() else None
         return record.value["name"] if record and record.tag != _ERASED and _ref(record) == ref else None
 
-    def with_open(self, space: str) -> list[str]:
-        """The names of the tenants that may have something open in a watched space. The others cost nothing."""
+    def with_open(self, watched: str) -> list[str]:
+        """The names of the tenants that may have a key as one of `WATCHED` has it. The others cost nothing."""
         if self._own() is None:
             return []
         if self._home.address:
-            refs = self._home._server.tenants_with_open(space)
+            refs = self._home._server.tenants_with_open(watched)
         else:
-            refs = [each.name for each in (self._folder / "open" / space).glob("*")]
+            refs = [each.name for each in (self._folder / "open" / watched).glob("*")]
         return sorted(filter(None, map(self.name_of, refs)))
 
     def location(self, name: str) -> Location:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from coldboot.store import chain, erasure, removals
+from coldboot.store import chain, erasure, removals, verified
 from coldboot.store.kinds import Facts
 from coldboot.store.model import Entry, check_count, check_key
 from coldboot.store.session import Session
@@ -70,7 +70,12 @@ class Journal:
 
     def verify(self, *, progress: Progress | None = None) -> Verification:
         """Check every entry, table and blob. `progress` is called with the work done and the total."""
-        return verify(self._store, progress, self._session.participants)
+        found = verify(self._store, progress, self._session.participants)
+        if found.ok:
+            verified.passed(self._session, with_seals=False)
+        else:
+            verified.failed(self._session, found.problems, is_damage=True)
+        return found
 
     def erase(self, seq: int) -> erasure.Erased:
         """Remove an entry's code, output and values from every file of the store, for good.

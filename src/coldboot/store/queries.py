@@ -33,7 +33,7 @@ from coldboot.store.model import (
 )
 
 NEWEST = (1 << 63) - 1
-_PAGE = 500
+_PAGE, _FEW = 500, 20
 
 
 class Filter(TypedDict, total=False):
@@ -311,6 +311,26 @@ class Queries:
                 found |= {each.key: each for each in versions if each.seq > scope.born}
             return {key: found[key] for key in sorted(found) if snapshot.is_present(found[key])}
 
+    def has_any(self, space: Space, prefix: str, on: Point) -> bool:
+        """Whether a key with this prefix has a value at a point. It stops at the first that has."""
+        with self.snapshot() as snapshot:
+            for scope in on:
+                after = prefix
+                while keys := snapshot._reader.journal.keys_after(scope.branch, space.name, prefix, after, _FEW):
+                    if any(snapshot.is_present(snapshot.version(space, key, on=on)) for key in keys):
+                        return True
+                    after = keys[-1]
+        return False
+
+    def versions_back(self, space: Space, key: str, on: str | Point = MAIN, at: int = NEWEST) -> Iterator[Version]:
+        """A key's versions up to entry `at`, the newest first, tombstones included."""
+        point = _scopes(self, space, on, at)
+        while version := self.version(
+            space, key, on=tuple(each._replace(upto=min(each.upto, at)) for each in point), at=at
+        ):
+            yield version
+            at = version.seq - 1
+
     def history(self, space: Space, key: str) -> list[Version]:
         """Every version of a key of history, oldest first."""
         with self._reading() as reader:
@@ -352,7 +372,7 @@ class Snapshot(Queries):
         return self._reader.search(space.name)
 
 
-def _scopes(snapshot: Snapshot, space: Space, on: str | Point, at: int) -> Point:
+def _scopes(snapshot: Queries, space: Space, on: str | Point, at: int) -> Point:
     if space.history:
         return (Scope(EVERY_BRANCH, 0, at),)
     return snapshot.point(on, at) if isinstance(on, str) else on

@@ -164,6 +164,11 @@ class Runs:
         ]
         return next((state for state in Liveness if state in states), None)
 
+    def killed(self) -> list[Run]:
+        """The runs whose processes have died, and that `record_deaths` has not yet marked."""
+        names = [name for name, leases in self._leases_by_run().items() if Liveness.DEAD in leases.values()]
+        return [run for run in map(self.get, names) if run and run.status == OPEN and self.state(run) is RunState.DIED]
+
     def state(self, run: Run) -> RunState:
         if run.status == OPEN:
             return _STATES[self.liveness(run)]

@@ -1,5 +1,6 @@
 """A workspace's store, as the rooms see it: its queries, and what belongs to this copy of it."""
 
+import shlex
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -72,6 +73,11 @@ class Store(Queries):
     def home_branch(self) -> str:
         """The default branch of this worktree."""
         return f"worktree/{self.worktree}" if self.worktree else MAIN
+
+    @property
+    def command(self) -> str:
+        """How a command line for this store begins."""
+        return f"coldboot --tenant={shlex.quote(self.tenant.name)}" if self.tenant else "coldboot"
 
     @property
     def journal_id(self) -> str:

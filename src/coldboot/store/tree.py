@@ -4,7 +4,7 @@ The store caches the hash of each complete subtree of 16 entries or more. Sealin
 commit pays for it, and what it lacks is computed from the entries.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from coldboot.store import chain
 from coldboot.store.backend import Subtree
@@ -23,23 +23,22 @@ _Span = tuple[int, int]
 class Frontier:
     """A tree that grows leaf by leaf, of which only the complete subtrees along its right edge are kept."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self._edge: list[bytes] = []
+    def __init__(self, size: int = 0, edge: Iterable[bytes] = ()) -> None:
+        self.size, self.edge = size, list(edge)
 
     def add(self, leaf: bytes) -> list[Subtree]:
         """Returns the subtrees that this leaf completes, the lowest first."""
         completed = [Subtree(0, self.size, leaf)]
         while completed[-1].position & 1:
             height, position, right = completed[-1]
-            completed.append(Subtree(height + 1, position >> 1, chain.node_hash(self._edge.pop(), right)))
-        self._edge.append(completed[-1].hash)
+            completed.append(Subtree(height + 1, position >> 1, chain.node_hash(self.edge.pop(), right)))
+        self.edge.append(completed[-1].hash)
         self.size += 1
         return completed
 
     def root(self) -> bytes:
-        root = self._edge[-1] if self._edge else chain.tree_root([])
-        for left in reversed(self._edge[:-1]):
+        root = self.edge[-1] if self.edge else chain.tree_root([])
+        for left in reversed(self.edge[:-1]):
             root = chain.node_hash(left, root)
         return root
 

@@ -62,6 +62,13 @@ def verify(
     )
 
 
+def is_sound_after(snapshot: Snapshot, journal_id: str, last: Head, progress: Progress) -> bool:
+    """Whether the journal still has `last`, and the entries after it are sound. If not, only `verify` can say why."""
+    if last.seq and (snapshot.head() < last.seq or snapshot.entry(last.seq).hash != last.hash):
+        return False
+    return _Pass(snapshot, journal_id, _Findings(), progress).is_sound_after(last)
+
+
 class _Findings:
     def __init__(self) -> None:
         self.counts = {"entries": 0, "blobs": 0}  # the rows of each table
@@ -133,10 +140,23 @@ class _Pass:
             if stored != expected:
                 yield f"The store has {stored} {rows}, but the journal's intact entries account for {expected}."
 
+    def is_sound_after(self, last: Head) -> bool:
+        for row in self._snapshot.rows(after=last.seq):
+            if row.seq != last.seq + 1 or next(self._check_entry(row, last), None):
+                return False
+            parts = self._snapshot.parts(row.seq)
+            if parts[1].content.get("erased"):  # which reaches back into what was checked
+                return False
+            for address in {each for part in parts for each in part.blobs}:
+                self._snapshot.blob(address)
+            last = Head(row.seq, row.hash)
+            self._advance()
+        return last == self._head
+
     def _advance(self) -> None:
         self._done += 1
         if self._progress:
-            self._progress(self._done, self._found.counts["entries"] + self._found.counts["blobs"])
+            self._progress(self._done, self._found.counts["entries"] + self._found.counts["blobs"] or self._head.seq)
 
     def _check_chain(self) -> Iterator[str]:
         last, seen = Head(0, chain.NO_HASH), 0

@@ -1,29 +1,49 @@
 """The templates, their filters, and charts. All stored text is escaped, and what would be invisible is spelled out."""
 
+import ast
 import math
 import pprint
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import count
+from functools import cache
+from itertools import count, zip_longest
 from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
-from pygments.lexers.python import PythonLexer
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name
 
 from coldboot.base import markdown, text
 
 _LONGEST_HIGHLIGHTED = 20_000  # some texts take a lexer quadratic time
-_LONGEST_HIGHLIGHTED_LINE = 1000
+_LONGEST_HIGHLIGHTED_LINE, _LINES_AT_ONCE = 1000, 250
+_FORMATTER = HtmlFormatter(nowrap=True, classprefix="t-")
+_LANGUAGES = {  # by suffix
+    **{each: each for each in ("c", "cpp", "css", "diff", "go", "html", "java", "json", "jsx", "php", "sql", "swift")},
+    **{each: each for each in ("toml", "tsx", "xml", "yaml")},
+    "py": "python",
+    "js": "javascript",
+    "ts": "typescript",
+    "rs": "rust",
+    "rb": "ruby",
+    "sh": "bash",
+    "yml": "yaml",
+    "h": "c",
+    "cs": "csharp",
+    "kt": "kotlin",
+}
+_COLOURS = re.compile(r"\x1b\[[0-9;]{0,30}m")
 _NOT_ASCII = re.compile(r"[^\n\t -~]")
 _TONES = {
-    "good": "done passing closed approved accepted alive active passed signed witnessed quoted added",
-    "warn": "waiting stale paused unverified parked retrying changed",
-    "bad": "unknown failing failed died dead denied rejected removed overdue",
+    "good": "done passing closed approved accepted alive active passed signed witnessed quoted added ok",
+    "warn": "waiting stale paused unverified parked retrying changed suspect refused proposed",
+    "bad": "unknown failing failed died dead denied rejected removed overdue interrupted",
     "busy": "working pending claimed running",
 }
 _TONE_OF = {status: tone for tone, statuses in _TONES.items() for status in statuses.split()}
@@ -45,11 +65,42 @@ def tone(status: str) -> str:
     return _TONE_OF.get(status, "plain")
 
 
-def highlighted(code: str) -> str:
-    code = text.inert(code.replace("\r\n", "\n"))
-    if len(code) > _LONGEST_HIGHLIGHTED or max(map(len, code.split("\n"))) > _LONGEST_HIGHLIGHTED_LINE:
+def highlighted(code: str, name: str = ".py") -> str:
+    """Code as HTML, in the language that a file's name suggests."""
+    code, language = text.inert(code.replace("\r\n", "\n")), _LANGUAGES.get(name.rpartition(".")[2].lower())
+    if not language or len(code) > _LONGEST_HIGHLIGHTED or max(map(len, code.split("\n"))) > _LONGEST_HIGHLIGHTED_LINE:
         return code
-    return Markup(highlight(code, PythonLexer(), HtmlFormatter(nowrap=True, classprefix="t-")).rstrip("\n"))
+    return Markup(highlight(code, _lexer(language), _FORMATTER).removesuffix("\n"))
+
+
+@cache
+def _lexer(language: str) -> Lexer:
+    return get_lexer_by_name(language, stripnl=False)
+
+
+def highlighted_lines(lines: Sequence[str], name: str) -> list[str]:
+    shown: list[str] = []
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        some = lines[start : start + _LINES_AT_ONCE]
+        pieces = highlighted("\n".join(some) + "\n", name).split("\n")[: len(some)]
+        shown += pieces if len(pieces) == len(some) else some
+    return shown
+
+
+def readable(preview: str) -> str:
+    """The preview of a text, without the escapes that Python writes it with."""
+    with suppress(ValueError, SyntaxError):
+        if "\\" in preview and preview[0] in "'\"" and isinstance(found := ast.literal_eval(preview), str):
+            return f"{preview[0]}{found}{preview[0]}"
+    return preview
+
+
+def uncoloured(output: str) -> str:
+    return _COLOURS.sub("", output)
+
+
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
 
 
 def prose_and_code(reply: str) -> Iterator[tuple[str, str | None]]:
@@ -116,14 +167,20 @@ _environment.filters |= {
     "dollars": dollars,
     "exact": exact,
     "highlighted": highlighted,
+    "highlighted_lines": highlighted_lines,
     "line": text.one_line,
     "number": "{:,}".format,
     "prose_and_code": prose_and_code,
     "quoting": quoting,
+    "readable": readable,
+    "sentence": sentence,
     "size": text.size,
     "span": text.span,
+    "moment": lambda seconds: datetime.fromtimestamp(seconds, UTC),
     "tone": tone,
+    "uncoloured": uncoloured,
 }
+_environment.globals["zip_longest"] = zip_longest
 
 
 # Charts

@@ -1,16 +1,22 @@
 """A request for a page."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack
 from urllib.parse import urlencode
 
 from coldboot.base.errors import BadInput
 from coldboot.base.text import one_line
-from coldboot.store.model import Entry, Record, Space, check_key
-from coldboot.store.queries import NEWEST
+from coldboot.store.kinds import Facts
+from coldboot.store.model import MAIN, Entry, Point, Record, Space, check_key
+from coldboot.store.queries import NEWEST, Filter, Queries
 from coldboot.store.session import Session
 from coldboot.store.store import Store
+from coldboot.web.viewer import Viewer
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
 
@@ -18,6 +24,9 @@ PageData = dict[str, Any]  # the variables of a template
 USE_THE_LINKS = "Go by the viewer's own links and buttons."
 _MOST_DIGITS = 18
 _VERSIONS_ON_A_PAGE = 20
+_NO_TIME = datetime.fromtimestamp(0, UTC)
+_Given = ParamSpec("_Given")
+_Found = TypeVar("_Found")
 
 
 class KeyVersion(NamedTuple):
@@ -33,7 +42,8 @@ class PageRequest:
 
     ws: Workspace
     fields: Mapping[str, str]
-    root: str  # the secret path under which all pages are
+    viewer: Viewer
+    unread: list[Exception] = dataclasses.field(default_factory=list)  # the damage that it has met
 
     @property
     def session(self) -> Session:
@@ -67,20 +77,51 @@ class PageRequest:
         """A link to a page. Names go in the query, since a browser would resolve one such as `..` in a path."""
         fields = {"tenant": self.ws.tenant} | fields if page.partition("/")[0] != "static" else fields
         query = urlencode({name: value for name, value in fields.items() if value not in (None, "")}, errors="replace")
-        return f"{self.root}{page}?{query}" if query else f"{self.root}{page}"
+        return f"{self.viewer.root}{page}?{query}" if query else f"{self.viewer.root}{page}"
 
-    def versions(self, space: Space, key: str, before: int | None) -> tuple[list[KeyVersion], int | None]:
-        """One page of a key's versions, the newest first, and the `before` of the next page if there is one."""
-        found: list[KeyVersion] = []
-        at = NEWEST if before is None else before - 1
+    def versions(self, space: Space, key: str, on: Point | str = MAIN) -> tuple[list[KeyVersion], int | None]:
+        """The page of a key's versions that `before` asks for, the newest first, and the `before` of the next."""
+        at = NEWEST if (before := self.number("before")) is None else before - 1
         with self.store.snapshot() as snapshot:
-            while version := snapshot.version(space, key, on=self.ws.branch, at=at):
-                if len(found) == _VERSIONS_ON_A_PAGE:
-                    return found, at + 1
-                record = None if version.tag is None else snapshot.read(version)
-                found.append(KeyVersion(snapshot.entry(version.seq), record))
-                at = version.seq - 1
-        return found, None
+            versions = list(islice(snapshot.versions_back(space, key, on, at), _VERSIONS_ON_A_PAGE + 1))
+            found = [
+                KeyVersion(
+                    self.entry(each.seq, snapshot), None if each.tag is None else self.sound(snapshot.read, each)
+                )
+                for each in versions[:_VERSIONS_ON_A_PAGE]
+            ]
+        return found, found[-1].entry.seq if versions[_VERSIONS_ON_A_PAGE:] else None
+
+    def for_tenant(self, name: str | None) -> AbstractContextManager[Workspace]:
+        return nullcontext(self.ws) if name is None else self.viewer.opened(name)
+
+    # Damage in one place must not take the whole page with it.
+
+    def sound(self, read: Callable[_Given, _Found], /, *args: _Given.args, **kwargs: _Given.kwargs) -> _Found | None:
+        """None if it meets damage, which the page then tells of."""
+        try:
+            return read(*args, **kwargs)
+        except Exception as error:
+            if not self.viewer.checker.is_damage(self.session, error):
+                raise
+            self.unread.append(error)
+            return None
+
+    def entry(self, seq: int, queries: Queries | None = None) -> Entry:
+        """One that is damaged has a stand-in, with no hash."""
+        found = self.sound(_whole_entry, queries or self.store, seq)
+        return found or Entry(seq, _NO_TIME, "", None, MAIN, "damaged", "This entry is missing or was changed.", "")
+
+    def entries(self, kind: str | None = None, **where: Unpack[Filter]) -> list[Entry]:
+        """The newest first."""
+        where["newest_first"] = True
+        with self.store.snapshot() as snapshot:
+            return [self.entry(row.seq, snapshot) for row in list(snapshot.rows(kind, **where))]
+
+
+def _whole_entry(queries: Queries, seq: int) -> Entry:
+    queries.facts(seq, Facts)
+    return queries.entry(seq)
 
 
 def _missing(field: str) -> BadInput:

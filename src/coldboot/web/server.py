@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from coldboot.base.errors import Refused
 from coldboot.web.app import application
+from coldboot.web.viewer import Viewer
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
 
@@ -36,8 +37,9 @@ class ViewerServer:
         internals(workspace).session.require("viewer")
         self._socket = _listen(port)
         self.keys = AccessTokens(self._socket.getsockname()[1])
+        self._viewer = Viewer(workspace, self.keys.root)
         settings = uvicorn.Config(
-            Gate(application(workspace, self.keys.root), self.keys),
+            Gate(application(self._viewer), self.keys),
             access_log=False,  # it would hold the token
             log_config=None,
             log_level="error",
@@ -51,7 +53,7 @@ class ViewerServer:
 
     def serve(self) -> None:
         """Answer requests until `stop` is called or, in the main thread, until a signal."""
-        with self._socket:
+        with self._socket, self._viewer.checker.running():
             self._server.run([self._socket])
 
     def stop(self) -> None:

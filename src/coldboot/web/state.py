@@ -1,24 +1,24 @@
-"""The pages of what an agent knows: its variables, its notes, and what its context windows hold."""
+"""The pages of what an agent knows: its variables, and what its context windows hold."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Unpack
+from contextlib import suppress
+from typing import NamedTuple
 
 from coldboot.base.errors import NotFound
-from coldboot.context.soul import waiting_proposals
 from coldboot.context.window.contents import RENDER, RenderFacts
-from coldboot.runtime.host.records import VARIABLES, written_by
-from coldboot.runtime.host.variables import lineage_of, variable_of
+from coldboot.runtime.host.lineage import builds_of, later_build, lineage_of, present_version
+from coldboot.runtime.host.records import VARIABLES, is_derived, written_by
+from coldboot.runtime.host.variables import Variable, variable_of
 from coldboot.runtime.inspection import diff
-from coldboot.store.model import Record
-from coldboot.store.queries import Filter, TypedEntry
-from coldboot.web.journal import figures_of
+from coldboot.store.model import MAIN, Entry, Point, Record
+from coldboot.store.queries import TypedEntry
+from coldboot.web.figures import ShownFigure, figures_of
 from coldboot.web.rendering import Chart, ShownColumn
-from coldboot.web.request import KeyVersion, PageData, PageRequest
+from coldboot.web.request import PageData, PageRequest
 
-_VARIABLES_ON_A_PAGE, _MOST_NOTES, _MOST_TURNS, _MOST_ITEMS = 100, 30, 120, 200
-_USUAL_BUDGET, _LARGEST_BUDGET = 500, 100_000
+_VARIABLES_ON_A_PAGE, _MOST_TURNS, _TURNS_SEARCHED, _MOST_ITEMS = 100, 120, 400, 200
 
 
 def variables(request: PageRequest) -> PageData:
@@ -26,57 +26,82 @@ def variables(request: PageRequest) -> PageData:
     versions = store.versions(VARIABLES, prefix or "", on=request.ws.branch)
     names = list(versions)
     names = names[bisect_right(names, request.name("after") or "") :]
-    records = [store.read(versions[name]) for name in names[:_VARIABLES_ON_A_PAGE]]
+
+    def described(name: str) -> tuple[Variable, int]:
+        record = store.read(versions[name])
+        return variable_of(request.session, record), present_version(request.session, record)
+
     return {
-        "variables": [variable_of(request.session, each) for each in records if not each.erased],
+        "variables": [found for name in names[:_VARIABLES_ON_A_PAGE] if (found := request.sound(described, name))],
         "more": names[_VARIABLES_ON_A_PAGE - 1] if len(names) > _VARIABLES_ON_A_PAGE else None,
-        "branches": request.ws.branches(),
+        "branches": request.sound(request.ws.branches) or [],
         "prefix": prefix,
     }
 
 
 def variable(request: PageRequest) -> PageData:
-    """A variable as it is, or as entry `at` left it. One that has been deleted still has its history."""
+    """What a name held after entry `at`, on that entry's own branch. Without `at`, what it holds now."""
     store, name, at = request.store, request.needed_name("name"), request.number("at")
-    steps, older = request.versions(VARIABLES, name, request.number("before"))
-    latest, _ = request.versions(VARIABLES, name, None if at is None else at + 1)
-    if not latest:
-        raise NotFound(f"There is no variable {name!r} on branch {request.ws.branch}.", hint="See the Variables page.")
-    shown = {"name": name, "at": at, "step": latest[0], "steps": steps, "older": older, "variable": None}
-    if (record := _still_stored(latest[0])) is None:
-        return shown
-    entry = store.entry(written_by(record))
-    before = _still_stored(latest[1]) if len(latest) > 1 else None
-    is_figure = record.value["about"]["type"].endswith(("Figure", "Axes"))
+    point = store.point(request.ws.branch) if at is None else store.point_after(at)
+    if (version := store.version(VARIABLES, name, on=point)) is None:
+        raise NotFound(f"There is no variable {name!r} on branch {point[0].branch}.", hint="See the Variables page.")
+    record = None if version.tag is None else store.read(version)
+    present = _present(request, name, point)
+    steps, older = request.versions(VARIABLES, name, present.point if present else point)
+    at = (present and present.version if at is None else at) or version.seq
+    shown = {"name": name, "at": at, "steps": steps, "older": older, "on": point[0].branch, "present": present}
+    shown["builds"] = []
+    if record is None or record.erased:
+        return shown | {"variable": None, "written": version.seq, "is_erased": record is not None}
+    builds = builds_of(store, record) if is_derived(record) else {}
+    later = later_build(store, at, record) if builds else None
+    is_rebuilt = later is not None
+    entry, is_present = store.entry(at if is_rebuilt else written_by(record)), present and present.version == at
+    build = later or record.value["sighting"] if builds else None
+    earlier = store.record(
+        VARIABLES, name, on=tuple(each._replace(upto=min(each.upto, version.seq - 1)) for each in point)
+    )
     return shown | {
-        "variable": variable_of(request.session, record),
+        "variable": variable_of(request.session, record, build),
+        "remark": present.remark if present and is_present else record.value["lost"],
+        "written": version.seq,
         "outline": record.value.get("outline") or {},
         "entry": entry,
-        "code": store.content(entry.seq, "code"),
-        "change": diff.compare(VARIABLES, name, before, record) if before else None,
-        "lineage": lineage_of(store, entry.seq),
-        "figures": figures_of(request, entry) if is_figure else [],
+        "code": record.value["recipe"] if builds else store.content(entry.seq, "code"),
+        "code_in": written_by(record),
+        "builds": [(request.entry(seq), each["about"]["summary"]) for seq, each in builds.items()],
+        "change": diff.compare(VARIABLES, name, earlier, record) if earlier and not is_rebuilt else None,
+        "lineage": request.sound(lineage_of, store, entry.seq, name),
+        "figures": _figures(request, entry, name, record),
     }
 
 
-def _still_stored(version: KeyVersion) -> Record | None:
-    return version.record if version.record and not version.record.erased else None
+class _Present(NamedTuple):
+    """A variable on a branch as that is now."""
+
+    point: Point
+    version: int | None
+    remark: str
 
 
-def memory(request: PageRequest) -> PageData:
-    """The latest notes, or exactly what an agent's recall would get."""
-    notes, query, topic = request.ws.notes, request.fields.get("q", "").strip(), request.name("topic")
-    budget = min(_USUAL_BUDGET if (given := request.number("budget")) is None else given, _LARGEST_BUDGET)
-    recall = notes.recall(query, budget=budget, topic=topic) if query else None
-    return {
-        "query": query,
-        "topic": topic,
-        "budget": budget,
-        "largest_budget": _LARGEST_BUDGET,
-        "recall": recall,
-        "notes": recall.notes[:_MOST_ITEMS] if recall else notes.list(topic=topic, limit=_MOST_NOTES),
-        "proposals": waiting_proposals(request.store),
-    }
+def _present(request: PageRequest, name: str, point: Point) -> _Present | None:
+    """None if the point's branch was dropped, even if another has taken its name."""
+    with suppress(NotFound):
+        if (now := request.store.point(point[0].branch))[0].born == point[0].born:
+            session = request.session.on(point[0].branch)
+            if (record := request.sound(request.store.record, VARIABLES, name, on=now)) is None:
+                return _Present(now, None, "")
+            described = variable_of(session, record)
+            return _Present(
+                now, present_version(session, record), described.remark if described.stale or described.lost else ""
+            )
+    return None
+
+
+def _figures(request: PageRequest, entry: Entry, name: str, record: Record) -> list[ShownFigure]:
+    drawn = figures_of(request, entry)
+    is_figure = record.value["about"]["type"].endswith(("Figure", "Axes"))
+    return [each for each in drawn if (is_figure and len(drawn) == 1 if each.names is None else name in each.names)]
 
 
 def context(request: PageRequest) -> PageData:
@@ -87,7 +112,7 @@ def context(request: PageRequest) -> PageData:
         return shown
     if name not in names:
         raise NotFound(f"There is no window {name!r} on branch {request.ws.branch}.", hint="See the Context page.")
-    window, turns = request.ws.context(name), _turns(request, before=request.number("before"))
+    window, (turns, older) = request.ws.context(name), _turns(request)
     own, items = [turn for turn in turns if turn.facts.window == name], window.items()
     return shown | {
         "budget": window.budget,
@@ -96,22 +121,27 @@ def context(request: PageRequest) -> PageData:
         "unlisted": len(items[:-_MOST_ITEMS]),
         "chart": _chart_of_turns(request, own) if own else None,
         "charged": sum((Counter(turn.facts.charged) for turn in own), Counter[str]()),
-        "older": turns[0].seq if len(turns) == _MOST_TURNS else None,
+        "older": older,
     }
 
 
 def charts_of_windows(request: PageRequest, run: str) -> dict[str, Chart]:
     """How full each window was at the latest turns of a run."""
     by_window = defaultdict(list)
-    for turn in _turns(request, run=run):
-        by_window[turn.facts.window].append(turn)
+    for turn in reversed(list(request.store.entries(RENDER, run=run, newest_first=True, limit=_MOST_TURNS))):
+        by_window[turn.facts.window + ("" if turn.branch == MAIN else f", on {turn.branch}")].append(turn)
     return {name: _chart_of_turns(request, turns) for name, turns in by_window.items()}
 
 
-def _turns(request: PageRequest, **where: Unpack[Filter]) -> list[TypedEntry[RenderFacts]]:
-    """The latest renders of any window, the oldest first."""
-    where |= {"newest_first": True, "limit": _MOST_TURNS}
-    return list(request.store.entries(RENDER, **where))[::-1]
+def _turns(request: PageRequest) -> tuple[list[TypedEntry[RenderFacts]], int | None]:
+    """The latest renders that the branch has had or inherited, the oldest first, and the `before` of the next page."""
+    with request.store.snapshot() as snapshot:
+        point = snapshot.point(request.ws.branch)
+        rows = list(snapshot.rows(RENDER, before=request.number("before"), newest_first=True, limit=_TURNS_SEARCHED))
+        own = [row for row in rows if any(row.branch == name and born < row.seq <= upto for name, born, upto in point)]
+        turns = [snapshot.entry(row.seq, RENDER) for row in own[:_MOST_TURNS]]
+    older = turns[-1].seq if own[_MOST_TURNS:] else rows[-1].seq if len(rows) == _TURNS_SEARCHED else None
+    return turns[::-1], older
 
 
 def _chart_of_turns(request: PageRequest, turns: Sequence[TypedEntry[RenderFacts]]) -> Chart:

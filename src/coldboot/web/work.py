@@ -1,20 +1,21 @@
-"""The pages of how work is going: runs and their transcripts, trends, tasks, routines and seals."""
+"""The pages of how work is going: runs and their transcripts, trends, tasks, routines and jobs."""
 
 from itertools import islice
 
 from coldboot.agent import routing
 from coldboot.agent import transcript as transcripts
-from coldboot.base.errors import Error
-from coldboot.base.text import counted
+from coldboot.context.runs import RunSummary
 from coldboot.context.work import BOOT
-from coldboot.jobs.overview import overview
+from coldboot.jobs import records
+from coldboot.jobs.overview import overview, shown
 from coldboot.project.changes import Inspection
 from coldboot.project.habits import HABITS
-from coldboot.project.status import GuardHealth, StatusParts
+from coldboot.project.status import StatusParts
 from coldboot.project.tasks import DONE, DROPPED, UNVERIFIED, Board
-from coldboot.seals.audit import SealState
-from coldboot.seals.signatures import CHAINED
 from coldboot.store.kinds import QUOTED
+from coldboot.store.model import JOBS, RUNS
+from coldboot.store.runs import RUN_START
+from coldboot.web import conversations
 from coldboot.web.journal import timeline_rows
 from coldboot.web.rendering import Chart, ShownColumn, dollars
 from coldboot.web.request import PageData, PageRequest
@@ -23,32 +24,37 @@ from coldboot.web.state import charts_of_windows
 _RUNS_ON_A_PAGE = 25
 _MOST_ENTRIES, _MOST_BOOTS, _MOST_AGENT_TASKS, _MOST_STEPS = 15, 10, 20, 50  # of one run
 _MOST_CHARTED, _MOST_UNDER_THE_CHARTS = 40, 10
-_MOST_UNFINISHED, _MOST_FINISHED, _MOST_SEALS = 100, 20, 20
+_MOST_UNFINISHED, _MOST_FINISHED, _MOST_QUEUED = 100, 20, 25
 
 
 def runs(request: PageRequest) -> PageData:
     before = request.number("before")
-    found = request.ws.runs.began(before=before, limit=_RUNS_ON_A_PAGE + 1)
-    starts = list(found)[:_RUNS_ON_A_PAGE]
-    older = starts[-1] if len(found) > _RUNS_ON_A_PAGE else None
-    return {"runs": [found[seq] for seq in starts], "older": older, "is_paged": before is not None}
+    starts = [
+        row.seq for row in request.store.rows(RUN_START, before=before, newest_first=True, limit=_RUNS_ON_A_PAGE + 1)
+    ]
+    older = starts[_RUNS_ON_A_PAGE - 1] if starts[_RUNS_ON_A_PAGE:] else None
+    return {"runs": runs_begun_in(request, starts[:_RUNS_ON_A_PAGE]), "older": older, "is_paged": before is not None}
+
+
+def runs_begun_in(request: PageRequest, starts: list[int]) -> list[RunSummary]:
+    found = (request.sound(request.ws.runs.began, before=seq + 1, limit=1) or {} for seq in starts)
+    return [run for each in found for run in each.values()]
 
 
 def run(request: PageRequest) -> PageData:
     """What a run was given, what it says that it did, and what the journal saw."""
     store, detail = request.store, request.ws.runs.show(request.needed_name("id"))
-    latest, first = (
-        list(store.entries(run=detail.id, newest_first=True, limit=_MOST_ENTRIES)),
-        store.first(run=detail.id),
-    )
+    latest = request.entries(run=detail.id, limit=_MOST_ENTRIES)
+    tasks = islice(transcripts.tasks(store, run=detail.id, newest_first=True), _MOST_AGENT_TASKS)
     return {
         "run": detail,
         "rows": timeline_rows(store, latest),
-        "start": first.seq if first else None,
+        "talk": request.sound(conversations.talk, request, detail.id, 0),
         "boots": list(store.rows(BOOT, run=detail.id, newest_first=True, limit=_MOST_BOOTS)),
-        "tasks": list(islice(transcripts.tasks(store, run=detail.id, newest_first=True), _MOST_AGENT_TASKS)),
-        "boot_text": store.content(detail.boot, QUOTED) if detail.boot else None,
-        "windows": charts_of_windows(request, detail.id),
+        "tasks": request.sound(lambda: list(tasks)),
+        "boot_text": request.sound(store.content, detail.boot, QUOTED) if detail.boot else None,
+        "windows": request.sound(charts_of_windows, request, detail.id),
+        "is_job": bool(store.version(JOBS, detail.id)),
     }
 
 
@@ -88,35 +94,35 @@ def tasks(request: PageRequest) -> PageData:
         "unfinished": unfinished,
         "has_more": len(unfinished) >= _MOST_UNFINISHED,
         "finished": sorted(finished, key=lambda task: -task.seq)[:_MOST_FINISHED],
-        "checks": status.checks,
+        "checks": {each.name: each for each in status.checks},
         "tree": status.tree_line(5),
         "health": health,
         "guards": request.ws.guards.list(),
-        "warnings": list(dict.fromkeys([*guard_warnings(health), *status.problems])),
+        "warnings": list(dict.fromkeys([*health.warnings, *status.problems])),
     }
-
-
-def guard_warnings(health: GuardHealth) -> list[str]:
-    """Why the guards are off, if they are."""
-    if health.warnings or health.hooks or not health.rules:
-        return health.warnings
-    rules = counted(health.rules, "rule")
-    return [f"The project has {rules}, and no coding client's hooks are installed. Run `coldboot install CLIENT`."]
 
 
 def routines(request: PageRequest) -> PageData:
     fleet = overview(request.store)
-    return {"fleet": fleet, "jobs": [*fleet.parked, *fleet.failed, *fleet.running]}
+    queued = [shown(request.store, each) for each in records.jobs(request.store, records.QUEUED, _MOST_QUEUED)]
+    versions = {
+        each.name: routine_version(each) for each in records.routines(request.store, records.ACTIVE, records.PAUSED)
+    }
+    jobs = [*fleet.parked, *fleet.failed[:_MOST_QUEUED], *fleet.retrying, *fleet.running, *queued]
+    return {
+        "fleet": fleet,
+        "jobs": jobs,
+        "versions": versions,
+        "has_more": max(len(queued), len(fleet.failed)) >= _MOST_QUEUED,
+    }
 
 
-def seals(request: PageRequest) -> PageData:
-    return {"seals": seal_state(request, _MOST_SEALS)}
+def routine_version(routine: records.RoutineRecord) -> str:
+    """It does not change with a firing."""
+    return f"{routine.status} {routine.work_in}"
 
 
-def seal_state(request: PageRequest, last: int) -> SealState:
-    """The latest seals. An error, as from a damaged folder of keys, is shown as a problem and hides no page."""
-    try:
-        return request.ws.seals.state(last=last)
-    except Error as error:
-        head = request.store.head()
-        return SealState(head, 0, head, CHAINED, holds=False, problems=[f"{error} {error.hint}"], seals=[])
+def job(request: PageRequest) -> PageData:
+    found = request.ws.jobs.get(request.needed_name("id"))
+    steps, older = request.versions(JOBS, found.id)
+    return {"job": found, "steps": steps, "older": older, "has_run": bool(request.store.version(RUNS, found.id))}

@@ -12,6 +12,7 @@ from coldboot.context.window.window import Window
 from coldboot.effects.once import Effects
 from coldboot.files.files import Files
 from coldboot.guards.guards import Guards
+from coldboot.inbox.inbox import Inbox
 from coldboot.jobs.jobs import Jobs
 from coldboot.memory.conversations.conversations import Conversations
 from coldboot.memory.notes.notes import Notes
@@ -90,6 +91,11 @@ class AsyncGuards:
     review_all = _async(Guards.review_all)
 
 
+class AsyncInbox:
+    list = _async(Inbox.list)
+    dismiss = _async(Inbox.dismiss)
+
+
 class AsyncJobs:
     add = _async(Jobs.add)
     get = _async(Jobs.get)
@@ -145,6 +151,7 @@ class AsyncRules:
     accept = _async(Rules.accept)
     share = _async(Rules.share)
     drop = _async(Rules.drop)
+    edit = _async(Rules.edit)
     guard = _async(Rules.guard)
 
 
@@ -238,6 +245,7 @@ class AsyncWorkspace:
     effects: AsyncEffects
     files: AsyncFiles
     guards: AsyncGuards
+    inbox: AsyncInbox
     jobs: AsyncJobs
     journal: AsyncJournal
     kv: AsyncKeyValues

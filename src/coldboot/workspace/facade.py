@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from coldboot.context.window.edit import Summarise
     from coldboot.files.files import Files
     from coldboot.guards.guards import Guards
+    from coldboot.inbox.inbox import Inbox
     from coldboot.jobs.jobs import Jobs
     from coldboot.memory.conversations.conversations import Conversations
     from coldboot.memory.ingest import Ingested
@@ -160,6 +161,13 @@ class Workspace:
         from coldboot.project.reviews import Reviews
 
         return self._part(Reviews(self._session))
+
+    @cached_property
+    def inbox(self) -> "Inbox":
+        from coldboot.inbox.inbox import Inbox
+        from coldboot.workspace.tenants import each_with_open
+
+        return self._part(Inbox(self._session, partial(each_with_open, self._session)))
 
     @cached_property
     def jobs(self) -> "Jobs":
@@ -328,8 +336,11 @@ class Workspace:
     def _rewind(self, done: branches.Rewound, effects: list[Effect]) -> Rewind:
         return Rewind(done.seq, done.target, diff.shown_names(done.keys), effects)
 
-    def diff(self, a: int | str, b: int | str) -> diff.Diff:
-        """What changed from `a` to `b`: entry numbers, branch names or "run:ID". No value is loaded."""
+    def diff(self, a: int | str, b: int | str | None = None) -> diff.Diff:
+        """What changed from `a` to `b`: entries, branches, runs or dates. No value is loaded.
+
+        Given only an entry or a run, it says what that changed by itself.
+        """
         from coldboot.workspace.files import diff_with_files
 
         return diff_with_files(self._session, a, b)
@@ -431,10 +442,13 @@ class Workspace:
         return why(self._session, name, kind)
 
     def status(self) -> "Status":
-        """Changes, checks, tasks, effects in doubt, unfinished runs and the guards' health. It runs no check."""
+        """What needs a person, and the changes, checks, tasks, jobs and the guards' health. It runs no check."""
+        from coldboot.inbox.inbox import leads
         from coldboot.project.status import status
+        from coldboot.workspace.tenants import each_with_open
 
-        return status(self._session)
+        each_tenant = partial(each_with_open, self._session)
+        return status(self._session, lambda parts: [each.read() for each in leads(self._session, each_tenant, parts)])
 
     def habits(self, *, runs: int | None = None) -> "Habits":
         """How the latest runs worked, the trend, and any drift from what the config values."""

@@ -39,21 +39,21 @@ def _review(session: Session, paths: Sequence[str], is_own_change: bool) -> None
         raise Refused(f"{verdict.message}\nNothing was changed.", hint="Name only the other paths, or ask the user.")
 
 
-def diff_with_files(session: Session, a: int | str, b: int | str) -> diff.Diff:
+def diff_with_files(session: Session, a: int | str, b: int | str | None, *, whole_tables: bool = True) -> diff.Diff:
     """Files have no branches, so they are compared by time alone."""
-    record = FileRecord.of(session)
-    if not record.site.exists:
-        return diff.diff(session.store, a, b)
+    if has_files := (record := FileRecord.of(session)).site.exists:
+        record.before_read()
+    found = diff.diff(session.store, a, b, branch=session.branch, whole_tables=whole_tables)
+    if not has_files:
+        return found
     from coldboot.files import accounts
 
-    record.before_read()
-    found = diff.diff(session.store, a, b)
-    with session.store.snapshot() as snapshot:
-        first, second = (diff.resolve(snapshot, each)[0].upto for each in (a, b))
-    changes = [
-        diff.Change(path, "file", _how(old, new), None, None, [])
-        for path, old, new, *_ in accounts.between(session, first, second)
-    ]
+    first, last = found.entries
+    versions = accounts.between(session, first, last)
+    if b is None and last > first + 1:
+        own = accounts.since(session, session.store.row(last).run or "", first).own
+        versions = [each for each in versions if each.path in own]
+    changes = [diff.Change(path, "file", _how(old, new), None, None, []) for path, old, new, *_ in versions]
     return replace(found, changes=[*found.changes, *changes])
 
 

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from coldboot.base import data
 from coldboot.base.errors import NotFound, Refused, StoreError, closed_workspace
@@ -14,12 +14,14 @@ from coldboot.effects.register import EFFECTS, Register
 from coldboot.store.directory import Directory
 from coldboot.store.queries import Snapshot
 from coldboot.store.session import Session
-from coldboot.store.tenant import EFFECTS_OPEN, JOBS_OPEN
+from coldboot.store.tenant import EFFECTS_OPEN, JOBS_OPEN, WATCHED
 from coldboot.workspace.internals import Internals, SharedStore
 from coldboot.workspace.wiring import assemble, session_in
 
 if TYPE_CHECKING:
     from coldboot.workspace.facade import Workspace
+
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,21 @@ def _spent(tenant: Snapshot) -> Iterator[str]:
         yield from map(keys.alias_of, {record.key, *spellings})
 
 
-# For those who go through tenants without a facade: workers, and `waiting`
+# For those who go through tenants without a facade: workers, the inbox, and `waiting`
 
 
 def with_jobs(home: Session) -> list[str]:
     """The names of the tenants that have unfinished jobs."""
     return [] if home.store.tenant else directory_of(home).with_open(JOBS_OPEN)
+
+
+def each_with_open(home: Session, action: Callable[[Session], list[_Found]]) -> Iterator[_Found]:
+    """What an action finds in each tenant that has an open effect, or a job that is unfinished or has failed."""
+    if not home.store.tenant:
+        directory = directory_of(home)
+        for name in sorted({name for watched in WATCHED for name in directory.with_open(watched)}):
+            with suppress(NotFound), session_of(home, name) as session:
+                yield from action(session)
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def runtime_for(session: Session, kind: str, ledger: StoreLedger, count: Callabl
 
     def call(service: str, /, *args: Any, **kwargs: Any) -> Any:
         if service == "workspace.diff":
-            return diff.diff(session.store, *args, **kwargs)
+            return diff.diff(session.store, *args, **kwargs, branch=session.branch)
         if service == "records.query" and kind == "sandbox":
             _check_rows(kwargs.get("max_rows"))
         name, method = service.split(".")

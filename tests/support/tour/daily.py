@@ -211,6 +211,9 @@ def context():
         run(f"context {verb} {item}")
     for line in ("show --charge", "items", "costs", "list"):
         run(f"context {line}")
+    run("context add Hello --window spare --budget 100")
+    run("context clear --window spare")
+    run("context delete spare")
 
     @in_python()
     def steers(ws):
@@ -312,6 +315,10 @@ def another_clone(remote):
 
 def runs():
     booted = run("boot 'Look back'")["run"]
+    run("job add --id unserved --queue nowhere -- true")
+    run("inbox list")
+    run("inbox dismiss queue:nowhere")
+    run("job cancel unserved")
     for line in ("list", f"show {booted}", f"compare doomed {booted}", "dismiss doomed"):
         run(f"runs {line}")
     run("status")

@@ -184,11 +184,12 @@ class Conversations:
             return embed_missing(record, model, progress=progress) if record else 0
 
 
-def summaries(record: Record, limit: int, worktree: str | None = None) -> list[Conversation]:
+def summaries(record: Record, limit: int, worktree: str | None = None, start: int = 0) -> list[Conversation]:
     sql = """SELECT run, client, until, branch, (SELECT count(*) FROM index_turns WHERE run = c.run) AS turns
-             FROM conversations c WHERE turns AND coalesce(?, worktree) = worktree ORDER BY until DESC LIMIT ?"""
+             FROM conversations c WHERE turns AND coalesce(?, worktree) = worktree
+             ORDER BY until DESC LIMIT ? OFFSET ?"""
     found = []
-    for run, client, until, branch, turns in record.database.run(sql, (worktree, limit)).fetchall():
+    for run, client, until, branch, turns in record.database.run(sql, (worktree, limit, start)).fetchall():
         said = record.steps(run, StepKind.PROMPT, 1, newest_first=False), record.steps(run, StepKind.REPLY, 1)
         first, last = (rows[0].step.text if rows else "" for rows in said)
         found.append(Conversation(run, client, datetime.fromtimestamp(until, UTC), branch, turns, first, last))

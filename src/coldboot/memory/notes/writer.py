@@ -13,7 +13,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from coldboot.base import secrets
-from coldboot.base.errors import BadInput, DiskFull, Error, Refused, SecretWarning, StoreError
+from coldboot.base.errors import BadInput, Conflict, DiskFull, Error, Refused, SecretWarning, StoreError
 from coldboot.base.text import counted, one_line
 from coldboot.memory.notes import rules
 from coldboot.memory.notes.note import (
@@ -21,6 +21,7 @@ from coldboot.memory.notes.note import (
     MAX_TEXT_BYTES,
     RETIRED,
     Draft,
+    Note,
     checked_text,
     cite,
     is_ingested,
@@ -114,6 +115,16 @@ def write(
         notice = f"Redacted {counted(redacted.total(), 'secret')} ({', '.join(redacted)}) before storing the text."
         warnings.warn(notice, SecretWarning, stacklevel=3)
     return written
+
+
+def reword(session: Session, shown: Note, text: str) -> Written:
+    """Replace a note's words, unless it has changed since it was shown. Its evidence was for the old words."""
+
+    def check(batch: Batch) -> None:
+        if (now := batch.record(NOTES, shown.id)) is None or now.seq != shown.seq or not is_live(now):
+            raise Conflict(f"Note {shown.id} has changed meanwhile. Nothing was written.", hint="Look at it again.")
+
+    return write(session, [Draft(text, shown.id, shown.topic, thread=shown.thread)], first=check)
 
 
 def _set_aside(spool: IO[str], line: str) -> None:

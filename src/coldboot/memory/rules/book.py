@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from coldboot.base import secrets
 from coldboot.base.errors import BadInput, NotFound, Refused
 from coldboot.memory.conversations.participant import ConversationRecord
 from coldboot.memory.notes import rules, writer
-from coldboot.memory.notes.note import Draft, is_live, note_at, note_from
+from coldboot.memory.notes.note import MAX_TEXT_BYTES, Draft, checked_text, is_live, note_at, note_from
 from coldboot.memory.proposals import ACCEPTED, REJECTED, WAITING, ProposalFacts
 from coldboot.memory.rules import wording
 from coldboot.store.kinds import Kind
@@ -125,6 +126,16 @@ class Rules:
             writer.write(self._session, [], retire=[id])
         return replace(rule, status=DROPPED)
 
+    def edit(self, id: str, text: str) -> Rule:
+        """Reword a rule that is in force."""
+        self._session.require("rules.accept")
+        if (rule := self._get(id)).status == PROPOSED:
+            raise Refused(f"{id} is only a proposal.", hint=f"Run `coldboot rules accept {id}` first.")
+        if not (words := checked_text(text, "rule", MAX_TEXT_BYTES).strip()):
+            raise BadInput("The rule is empty.", hint="Give its new words, or drop it.")
+        rule = replace(rule, text=secrets.redact(words).text)
+        return self._write(rule, id) if rule.status == SHARED else self._set_local(rule, LOCAL)
+
     def guard(self, id: str, *, command: str | None = None) -> Any:
         """Add a guard that refuses the command which a rule forbids, and quotes the rule."""
         self._session.require("rules.accept")
@@ -150,7 +161,7 @@ class Rules:
         def attempt() -> None:
             with self._session.begin() as transaction:
                 rules.PROPOSALS.decide(transaction, rules.PROPOSALS.undecided(transaction, id, decision), decision)
-                transaction.commit(kind, f"{decision} {id} as a rule", ProposalFacts(proposal=id))
+                transaction.commit(kind, f"{decision} a proposed rule", ProposalFacts(proposal=id))
 
         retried(attempt)
 

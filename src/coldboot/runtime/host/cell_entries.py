@@ -32,7 +32,7 @@ from coldboot.store.model import MAIN, Author, Liveness
 from coldboot.store.session import Session
 from coldboot.store.transaction import Transaction
 
-FIGURES_PART = "figures"
+FIGURES_PART, DERIVED_PART = "figures", "derived"
 DIED = "ProcessDied"  # the error of a cell whose host died
 LONGEST_MESSAGE = 2000
 _LONGEST_ERROR_NAME = 80
@@ -163,6 +163,8 @@ def commit_cell(
     with transaction:
         if figures:
             _attach_figures(transaction, figures)
+        if derived := {name: build for name, build in outcome.get("derived", {}).items() if name in inputs}:
+            transaction.attach(DERIVED_PART, derived)
         try:
             seq = _commit(transaction, parts, facts)
         except Conflict as conflict:
@@ -233,7 +235,7 @@ def _cell_error(error: Failure, parts: dict[str, Any], seq: int, cell: OpenCell)
 
 def _attach_figures(transaction: Transaction, figures: list[Figure]) -> None:
     addresses = [transaction.add_blob(png) if png else None for png in map(_png_of, figures)]
-    listed = [{"title": each["title"], "png": address} for each, address in zip(figures, addresses, strict=True)]
+    listed = [each | {"png": address} for each, address in zip(figures, addresses, strict=True)]
     transaction.attach(FIGURES_PART, listed, blobs=filter(None, addresses))
 
 

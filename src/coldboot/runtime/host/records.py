@@ -71,7 +71,7 @@ def written_by(record: Record) -> int:
     return int(record.value.get("since") or record.origin)
 
 
-def _address(record: Record) -> str:
+def address_of(record: Record) -> str:
     unit: str = record.value["unit"]
     return RECIPE + unit if is_derived(record) else unit
 
@@ -156,11 +156,11 @@ class TransactionHost:
     def _address_for_kernel(self, record: Record | None) -> str | None:
         if record is None:
             return None
-        return UNTRUSTED + _address(record) if self.distrusts(record) else _address(record)
+        return UNTRUSTED + address_of(record) if self.distrusts(record) else address_of(record)
 
     def _version(self, name: str, depend: bool) -> str | None:
         if record := self._read(name, depend):
-            return _address(record)
+            return address_of(record)
         export = None if name in vars(builtins) else self.export(name)
         return export["source"] if export else None
 
@@ -368,8 +368,8 @@ def recipe_files_now(project: str, transaction: Transaction, record: Record) -> 
     return {path: file_state(project, path, was)["content"] == was["content"] for path, was in files.items()}
 
 
-def freshness(project: str | None, transaction: Transaction, record: Record) -> tuple[dict[str, Any], list[str]]:
-    """The best description of a derived variable, and the inputs that have changed since it was made.
+def freshness(project: str | None, transaction: Transaction, record: Record) -> tuple[BuildRecord, list[str]]:
+    """The build that best describes a derived variable, and the inputs that have changed since it was made.
 
     Without a `project`, files are not looked at.
     """
@@ -391,8 +391,8 @@ def freshness(project: str | None, transaction: Transaction, record: Record) -> 
     moved = list(dict.fromkeys(moved_since(newest)))
     for build in older if moved else ():
         if not list(moved_since(build)):
-            return build["about"], []
-    return newest["about"], moved
+            return build, []
+    return newest, moved
 
 
 def stale_at(store: Store, point: Point) -> Iterator[tuple[Record, list[str]]]:

@@ -15,9 +15,10 @@ from coldboot.base.text import one_line
 from coldboot.runtime import output
 from coldboot.runtime.host import records
 from coldboot.runtime.host.cell_entries import CELL, CellFacts
+from coldboot.runtime.host.lineage import Source, lineage_of
 from coldboot.runtime.host.records import VARIABLES, TransactionHost, is_derived, is_sandboxed, written_by
 from coldboot.runtime.kernel.namespace import make_main, own_objects
-from coldboot.runtime.protocol import RESERVED, IsDerived, is_variable_name
+from coldboot.runtime.protocol import RESERVED, BuildRecord, IsDerived, is_variable_name
 from coldboot.runtime.settings.process import ProcessState
 from coldboot.runtime.values.heap import Heap, roll_back, save
 from coldboot.runtime.values.placeholder import refuse_if_placeholder
@@ -25,10 +26,8 @@ from coldboot.store import sources
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Record, known_to
 from coldboot.store.session import Session
-from coldboot.store.store import Store
 from coldboot.store.transaction import Mode, Transaction
 
-_LONGEST_LINEAGE = 30
 _CELLS_SEARCHED = 2000  # for a variable's last use
 
 
@@ -71,17 +70,6 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Source:
-    """An earlier entry that a value comes from, by way of the variable `name`."""
-
-    name: str
-    seq: int
-    actor: str
-    summary: str
-    depth: int
-
-
-@dataclass(frozen=True)
 class Provenance:
     """Where a variable came from: the entry that wrote it, and what that entry read."""
 
@@ -94,11 +82,12 @@ class Provenance:
     branch: str
     code: str | None
     inputs: dict[str, int]  # the variables that its cell read, each with the entry that wrote what it read
-    lineage: list[Source]  # those inputs, and theirs in turn
+    lineage: list[Source]  # those inputs, and theirs in turn, the nearest first
     put_back_by: int | None  # the undo, restore or merge that made this value current again
     derived: bool  # then `code` is its recipe
     stale: bool
     moved: list[str]
+    lineage_is_cut: bool = False
 
 
 class Variables(MutableMapping[str, Any]):
@@ -197,6 +186,7 @@ class Variables(MutableMapping[str, Any]):
         if record is None:
             raise self._not_found(name)
         entry, variable = store.entry(written_by(record)), variable_of(self._session, record)
+        lineage = lineage_of(store, entry.seq, name)
         return Provenance(
             name=name,
             seq=entry.seq,
@@ -207,7 +197,8 @@ class Variables(MutableMapping[str, Any]):
             branch=entry.branch,
             code=store.content(entry.seq, "code"),
             inputs=dict(store.facts(entry.seq, CellFacts).inputs),
-            lineage=lineage_of(store, entry.seq),
+            lineage=lineage.sources,
+            lineage_is_cut=lineage.is_cut,
             put_back_by=record.seq if record.seq != record.origin else None,
             derived=variable.derived,
             stale=variable.stale,
@@ -308,33 +299,19 @@ class Variables(MutableMapping[str, Any]):
             del self._heap.globals[name]
 
 
-def variable_of(session: Session, record: Record) -> Variable:
-    """The description in a variable's record. For a derived one, it also finds out whether that is stale."""
+def variable_of(session: Session, record: Record, build: BuildRecord | None = None) -> Variable:
+    """The description in a variable's record. A derived one's is that of `build`, or the best, which may be stale."""
     fields = {"name": record.key, "seq": written_by(record), "lost": record.value["lost"]}
     fields["sandboxed"] = is_sandboxed(record)
     about = record.value["about"]
     if is_derived(record):
-        with session.view() as transaction:
-            about, moved = records.freshness(str(session.project), transaction, record)
+        moved: list[str] = []
+        if build is None:
+            with session.view() as transaction:
+                build, moved = records.freshness(str(session.project), transaction, record)
+        about = build["about"]
         fields |= {"derived": True, "recipe": record.value["recipe"], "stale": bool(moved), "moved": moved}
     return Variable(**known_to(Variable, about) | fields)
-
-
-def lineage_of(store: Store, seq: int) -> list[Source]:
-    """The variables that an entry read, and those that their entries read in turn, depth first."""
-    lineage: list[Source] = []
-
-    def trace(seq: int, depth: int) -> None:
-        for name, source in store.facts(seq, CellFacts).inputs.items():
-            if len(lineage) < _LONGEST_LINEAGE:
-                is_new = all(each.seq != source for each in lineage)
-                entry = store.entry(source)
-                lineage.append(Source(name, source, entry.actor, entry.summary, depth))
-                if is_new:
-                    trace(source, depth + 1)
-
-    trace(seq, 1)
-    return lineage
 
 
 def last_used(session: Session) -> dict[str, int]:

@@ -1,37 +1,30 @@
 """How two points differ, in the user's terms. It compares what was noted at commit time, and loads no value."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
-from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 from coldboot.base import data
-from coldboot.base.errors import BadInput, NotFound
-from coldboot.base.text import counted, one_line
+from coldboot.base.errors import BadInput
+from coldboot.base.text import counted, some
 from coldboot.runtime.host import records
-from coldboot.runtime.host.records import AMBIENT, VARIABLES, is_in_heap, written_by
-from coldboot.runtime.values.descriptions import BEFORE_DIGEST, MAX_COLUMNS, MAX_ITEMS, numbered, preview
+from coldboot.runtime.host.records import AMBIENT, RUNS_CODE, VARIABLES, is_in_heap, written_by
+from coldboot.runtime.inspection.outlines import IN_BLOCKS, NOT_COMPARED, UNSEEN, Gap, in_variable
+from coldboot.runtime.inspection.points import described, entry_named, resolve, run_named
+from coldboot.runtime.values.descriptions import preview
 from coldboot.store.branches import origin_of
 from coldboot.store.kv import KV
-from coldboot.store.model import ROWS, Point, Record, Space, check_key
-from coldboot.store.queries import Snapshot
+from coldboot.store.model import MAIN, MERGED, ROWS, EntryRow, Point, Record, Space, check_key
+from coldboot.store.queries import Queries, Snapshot
 from coldboot.store.store import Store
 
 _KINDS = {VARIABLES.name: "variable", KV.name: "key", AMBIENT.name: "setting", "skill": "skill"}
 _WINDOW_SPACES = ("item", "slot", "pin", "window")  # their keys start with the window's name and a slash
-_MAX_DETAILS, _MAX_PRINTED = 1000, 50
+_COMPARED = {*_KINDS, *RUNS_CODE, ROWS.name, MERGED.name, "cell.files"}  # or told of by those that are
+_MAX_DETAILS, _MAX_PRINTED, _MOST_ENTRIES = 1000, 50, 500
+_Key = tuple[str, str]  # a space, and a key in it
 _ABSENT = object()
-_UNSEEN = "changed past what is shown of it"
-_Stored = dict[str, Any]
-_Pair = tuple[int | None, int | None]  # a row's place before and after
-
-
-class Gap(str):
-    """A detail that says what was not compared."""
-
-
-_NOT_COMPARED = Gap("its contents were not compared")
 
 
 @dataclass(frozen=True)
@@ -54,6 +47,9 @@ class Diff:
     b: str
     changes: list[Change]
     windows: Sequence[str] = ()  # the context windows that differ, whose items are not compared
+    sides: Sequence[str] = ()  # the branch, the entry and the time of each point
+    not_compared: Sequence[str] = ()  # a sentence for whatever else may differ
+    entries: Sequence[int] = ()  # after which each point lies
 
     @property
     def text(self) -> str:
@@ -62,46 +58,90 @@ class Diff:
             sign = {"added": "+", "removed": "-", "changed": "~"}[each.change]
             sides = [side for side in dict.fromkeys([each.before, each.after]) if side is not None]
             label = each.name if each.kind == "variable" else f"{each.kind} {each.name}"
-            is_told = each.details not in ([], [_NOT_COMPARED])
+            is_told = each.details not in ([], [NOT_COMPARED])
             summary = "".join(sides[-1:]) if is_told else " -> ".join(sides)
             lines.append(f"{sign} {label}: {summary}" if sides else f"{sign} {label}")
             lines += [f"    {detail}" for detail in _at_most(each.details, _MAX_PRINTED, ", which --json lists")]
         lines += [f"~ window {name}: its items were not compared" for name in self.windows]
+        lines += self.not_compared
         return "\n".join(lines) or f"No differences between {self.a} and {self.b}."
 
     def __str__(self) -> str:
         return self.text
 
 
-def diff(store: Store, a: int | str, b: int | str, *, whole_tables: bool = True) -> Diff:
+def diff(
+    store: Store, a: int | str, b: int | str | None = None, *, branch: str = MAIN, whole_tables: bool = True
+) -> Diff:
     """How two points differ. `whole_tables` adds the totals and columns of tables, by reading all their batches."""
+    if b is None:
+        return _of_one(store, a, whole_tables)
     with store.snapshot() as snapshot:
-        points = resolve(snapshot, a), resolve(snapshot, b)
-        windows = _differing_windows(snapshot, points)
-    changes = _with_stale(_between(store, points, whole_tables), records.stale_at(store, points[1]))
-    return Diff(str(a), str(b), sorted(changes, key=_listing_order), windows)
+        points = resolve(snapshot, a, branch), resolve(snapshot, b, branch)
+        keys = snapshot.keys_between(*points)
+        windows, gaps = _not_compared(_differing(snapshot, points, keys))
+        sides = [described(snapshot, each) for each in points]
+    changes = _with_stale(_between(store, points, keys, whole_tables), records.stale_at(store, points[1]))
+    gaps += _rough(changes)
+    return Diff(
+        str(a), str(b), sorted(changes, key=_listing_order), windows, sides, gaps, [each[0].upto for each in points]
+    )
+
+
+def _of_one(store: Store, name: int | str, whole_tables: bool) -> Diff:
+    """What an entry or a run changed by itself, on its own branch, whatever others wrote meanwhile."""
+    with store.snapshot() as snapshot:
+        if (seq := entry_named(name)) is not None:
+            first = last = snapshot.row(seq)
+            rows = [first]
+        elif isinstance(name, str) and (run := run_named(snapshot, check_key("run id", name.strip()))):
+            first, last = (next(snapshot.rows(run=run, newest_first=each, limit=1)) for each in (False, True))
+            rows = list(snapshot.rows(run=run, changes_state=True, newest_first=True, limit=_MOST_ENTRIES))
+        else:
+            raise BadInput(f"{name!r} is no entry and no run.", hint="Give a second point to compare it with.")
+        gaps = [f"Only its latest {_MOST_ENTRIES:,} writes were compared."] if len(rows) == _MOST_ENTRIES else []
+        if others := sorted({row.branch for row in rows} - {first.branch}):
+            gaps.append(f"What it wrote on {some(others)} and did not merge was not compared.")
+        changes, differing = [], []
+        for (oldest, newest), keys in _spans(snapshot, [row for row in rows if row.branch == first.branch]).items():
+            points = _before(snapshot, oldest), snapshot.point_after(newest)
+            changes += _between(snapshot, points, keys, whole_tables)
+            differing += _differing(snapshot, points, keys)
+        windows, more_gaps = _not_compared(differing)
+        start = _before(snapshot, first.seq)
+        sides = [described(snapshot, each) for each in (start, (start[0]._replace(upto=last.seq),))]
+    changes.sort(key=_listing_order)
+    gaps += _rough(changes)
+    return Diff(str(first.seq - 1), str(name), changes, windows, sides, gaps + more_gaps, [first.seq - 1, last.seq])
+
+
+def _rough(changes: list[Change]) -> list[str]:
+    names = sorted(each.name for each in changes if any(IN_BLOCKS in detail for detail in each.details))
+    return [f"In {some(names)}, single rows were not compared, only blocks, which go by position."] if names else []
+
+
+def _spans(snapshot: Snapshot, rows: list[EntryRow]) -> dict[tuple[int, int], list[_Key]]:
+    """The keys that these entries wrote, by the first and the last entry that wrote each. A table counts as one."""
+    seqs, keys = defaultdict(list), defaultdict(set)
+    for row in rows:
+        for version in (each for each in snapshot.written_by(row.seq) if each.branch == row.branch):
+            thing = version.space, version.key.partition("/")[0] if version.space == ROWS.name else version.key
+            seqs[thing].append(row.seq)
+            keys[thing].add((version.space, version.key))
+    spans = defaultdict[tuple[int, int], list[_Key]](list)
+    for thing, found in seqs.items():
+        spans[min(found), max(found)] += sorted(keys[thing])
+    return spans
+
+
+def _before(queries: Queries, seq: int) -> Point:
+    """Just before an entry on its own branch, whichever branch the entry before it was on."""
+    own, *ancestors = queries.point_after(seq)
+    return own._replace(upto=seq - 1), *ancestors
 
 
 def of_entry(store: Store, seq: int) -> list[Change]:
-    """What one entry changed on its own branch, whichever branch the entry before it was on."""
-    own, *ancestors = after = store.point_after(seq)
-    before = own._replace(upto=seq - 1), *ancestors
-    return sorted(_between(store, (before, after), whole_tables=False), key=_listing_order)
-
-
-def resolve(snapshot: Snapshot, name: int | str) -> Point:
-    """The point of an entry number, of a branch's name, or of `run:ID`, which is after that run's last entry."""
-    if isinstance(name, str) and name.isascii() and name.isdigit() and len(name) < 30:
-        name = int(name)
-    if type(name) is int:
-        return snapshot.point_after(name)
-    if not isinstance(name, str):
-        raise BadInput(f"{name!r} names no point.", hint="Give an entry number, a branch or run:ID.")
-    if not check_key("branch name", name).startswith("run:"):
-        return snapshot.point(name, snapshot.head())
-    for row in snapshot.rows(run=name.removeprefix("run:"), newest_first=True, limit=1):
-        return snapshot.point_after(row.seq)
-    raise NotFound(f"There is no {name.replace(':', ' ', 1)}.", hint="`coldboot log` shows each entry's run.")
+    return _of_one(store, seq, whole_tables=False).changes
 
 
 def shown_names(keys: list[tuple[str, str]]) -> list[str]:
@@ -113,14 +153,18 @@ def _listing_order(change: Change) -> tuple[bool, str, str]:
     return change.kind != "variable", change.kind, change.name
 
 
-def _between(store: Store, points: tuple[Point, Point], whole_tables: bool) -> list[Change]:
+def _between(store: Queries, points: tuple[Point, Point], keys: list[_Key], whole_tables: bool) -> list[Change]:
     changes: list[Change | None] = []
     with store.snapshot() as snapshot:
-        keys = snapshot.keys_between(*points)
         for table in _tables_of(keys):
             prefixes = [f"{table}/"] if whole_tables else _batches_among(keys, table)
-            sides = (_batches(snapshot, point, prefixes) for point in points)
-            changes.append((_compare_tables if whole_tables else _compare_rows)(table, *sides))
+            old, new = (_batches(snapshot, point, prefixes) for point in points)
+            if whole_tables:
+                changes.append(_compare_tables(table, old, new))
+            else:
+                changes.append(
+                    _compare_rows(table, old, new, *(snapshot.has_any(ROWS, f"{table}/", each) for each in points))
+                )
         for space, key in ((Space(name), key) for name, key in keys if name in _KINDS):
             versions = [snapshot.version(space, key, on=point) for point in points]
             if origin_of(versions[0]) != origin_of(versions[1]):
@@ -129,14 +173,22 @@ def _between(store: Store, points: tuple[Point, Point], whole_tables: bool) -> l
     return list(filter(None, changes))
 
 
-def _differing_windows(snapshot: Snapshot, points: tuple[Point, Point]) -> list[str]:
+def _differing(snapshot: Snapshot, points: tuple[Point, Point], keys: list[_Key]) -> list[_Key]:
+    """Of the state that is not compared, the space and the first part of each key whose versions differ."""
     found = set()
-    for space, key in snapshot.keys_between(*points):
-        if space in _WINDOW_SPACES and (window := key.partition("/")[0]) not in found:
+    for space, key in keys:
+        if space not in _COMPARED and (thing := (space, key.partition("/")[0])) not in found:
             before, after = (origin_of(snapshot.version(Space(space), key, on=point)) for point in points)
             if before != after:
-                found.add(window)
+                found.add(thing)
     return sorted(found)
+
+
+def _not_compared(differing: list[_Key]) -> tuple[list[str], list[str]]:
+    """The names of the windows, and a sentence if there is anything else."""
+    windows = sorted({name for space, name in differing if space in _WINDOW_SPACES})
+    is_more = any(space not in _WINDOW_SPACES for space, _ in differing)
+    return windows, ["What a framework's plug-in has stored differs, and was not compared."] * is_more
 
 
 def _with_stale(changes: list[Change], stale: Iterator[tuple[Record, list[str]]]) -> list[Change]:
@@ -162,7 +214,7 @@ def compare(space: Space, key: str, before: Record | None, after: Record | None)
     elif space == VARIABLES or (space == AMBIENT and is_in_heap(before.value) and is_in_heap(after.value)):
         if written_by(before) == written_by(after) or before.value["unit"] == after.value["unit"]:
             return None
-        found = _in_variable(before.value, after.value)
+        found = in_variable(before.value, after.value)
     elif repr(before.value) == repr(after.value):
         return None
     elif space == KV:
@@ -205,7 +257,7 @@ def _in_data(path: str, before: Any, after: Any) -> Iterator[str]:
         yield f"{path} added: {preview(after)}" if before is _ABSENT else f"{path} removed"
     elif path and repr(data.encode(before)) != repr(data.encode(after)):
         was, now = preview(before), preview(after)
-        yield f"{path} {_UNSEEN}" if was == now else f"{path}: {was} -> {now}"
+        yield f"{path} {UNSEEN}" if was == now else f"{path}: {was} -> {now}"
 
 
 # Tables of records
@@ -250,8 +302,11 @@ def _compare_tables(table: str, before: dict[str, _Batch], after: dict[str, _Bat
     return Change(table, "table", "changed", was, now, _at_most(details, _MAX_DETAILS)) if details else None
 
 
-def _compare_rows(table: str, before: dict[str, _Batch], after: dict[str, _Batch]) -> Change | None:
-    return Change(table, "table", "changed", None, None, details) if (details := _in_rows(before, after)) else None
+def _compare_rows(
+    table: str, before: dict[str, _Batch], after: dict[str, _Batch], was: bool, is_now: bool
+) -> Change | None:
+    fate = "changed" if was and is_now else "added" if is_now else "removed"
+    return Change(table, "table", fate, None, None, details) if (details := _in_rows(before, after)) else None
 
 
 def _in_rows(before: dict[str, _Batch], after: dict[str, _Batch]) -> list[str]:
@@ -265,219 +320,3 @@ def _rows_beyond(these: dict[str, _Batch], those: dict[str, _Batch]) -> int:
         len(those[key].deleted - batch.deleted) if key in those else batch.size - len(batch.deleted)
         for key, batch in these.items()
     )
-
-
-# The contents of variables
-
-
-def _in_variable(before: _Stored, after: _Stored) -> Iterator[str]:
-    """How two records of a variable differ inside, by their outlines."""
-    old, new = before["about"], after["about"]
-    if old["type"] != new["type"]:
-        return
-    if "shape" in old and "shape" in new and old["shape"] != new["shape"]:
-        if "columns" not in old and not len(old["shape"]) == len(new["shape"]) == 1:
-            yield from (f"shape: {tuple(old['shape'])} -> {tuple(new['shape'])}", _NOT_COMPARED)
-            return
-        if old["shape"][0] != new["shape"][0]:
-            yield f"rows: {old['shape'][0]:,} -> {new['shape'][0]:,}"
-    if "columns" in before["outline"] and "columns" in after["outline"]:
-        yield from _TablePair(before, after).differences()
-    elif "items" in before["outline"] and "items" in after["outline"]:
-        yield from _in_items("", before["outline"], after["outline"])
-    elif not all(map(_is_summed_up, (before, after))):
-        yield _NOT_COMPARED
-
-
-def _is_summed_up(record: _Stored) -> bool:
-    """Whether its summary is all of it, as for a number."""
-    return bool(record["outline"].get("whole")) or record["about"]["type"] in ("int", "float", "bool", "NoneType")
-
-
-def _in_items(path: str, before: _Stored, after: _Stored) -> Iterator[str]:
-    old, new, noun = before["items"], after["items"], after["noun"]
-    if before["length"] != after["length"]:
-        yield f"{path}{noun}s: {before['length']:,} -> {after['length']:,}"
-    unknown = []
-    for label in old | new:
-        name = f"{path}{noun} {label}"
-        if label not in old:
-            if before["length"] <= MAX_ITEMS:
-                yield f"{name} added: {new[label]}".removesuffix(": ")
-            else:
-                unknown.append(label)
-        elif label not in new:
-            if after["length"] <= MAX_ITEMS:
-                yield f"{name} removed"
-            else:
-                unknown.append(label)
-        elif (found := _in_item(name, label, before, after)) is None:
-            unknown.append(label)
-        else:
-            yield from found
-    if noun == "key" and [each for each in old if each in new] != [each for each in new if each in old]:
-        yield f"{path}the order of the keys changed"
-    if unknown:
-        yield Gap(f"{path}{counted(len(unknown), noun)} not compared: {one_line(', '.join(unknown), 300)}")
-    if max(before["length"], after["length"]) > MAX_ITEMS:
-        yield Gap(f"{path}only the first {MAX_ITEMS} {noun}s were compared")
-
-
-def _in_item(name: str, label: str, before: _Stored, after: _Stored) -> list[str] | None:
-    """How one item differs, or None if that cannot be told."""
-    was, now = before["items"][label], after["items"][label]
-    digests = _digest_of(label, before), _digest_of(label, after)
-    if was == now and digests[0] is not None and digests[0] == digests[1]:
-        return []
-    old, new = (side.get("inner", {}).get(label) for side in (before, after))
-    if old and new and old["noun"] == new["noun"] and was[:1] == now[:1]:
-        found = list(_in_items(f"{name}, ", old, new))
-        if found or was == now:
-            return found
-    if was != now:
-        return [f"{name}: {was} -> {now}"]
-    if "digests" not in before or "digests" not in after:
-        return None if _is_cut(was) else []
-    return None if None in digests else [f"{name} {_UNSEEN}"]
-
-
-def _digest_of(label: str, outline: _Stored) -> str | None:
-    """An item's digest. It is empty if the preview shows all of the item, and None if it is not known."""
-    if "digests" in outline:
-        return outline["digests"].get(label, "")  # type: ignore[no-any-return]
-    return None if _is_cut(outline["items"][label]) else ""
-
-
-def _is_cut(preview: str) -> bool:
-    """Whether a preview may hide something. It is for an outline without digests, as version 0.1 wrote them."""
-    return any(sign in preview for sign in ("...", "<", "[redacted"))
-
-
-class _TablePair:
-    """Two versions of a table or an array."""
-
-    def __init__(self, before: _Stored, after: _Stored) -> None:
-        self._old, self._new = before["outline"], after["outline"]
-        self._shapes = [side["about"]["shape"] for side in (before, after)]
-        self._dtypes = [
-            dict(zip(numbered(side["about"].get("columns", [""])), side["about"]["dtypes"], strict=True))
-            for side in (before, after)
-        ]
-        self._shared = [name for name in self._new["columns"] if name in self._old["columns"]]
-
-    def differences(self) -> Iterator[str]:
-        old, new = self._old["columns"], self._new["columns"]
-        yield from (f"column {name!r} added" for name in new if name not in old)
-        yield from (f"column {name!r} removed" for name in old if name not in new)
-        if self._shared != [name for name in old if name in new]:
-            yield "the order of the columns changed"
-        for name in filter(self._is_retyped, self._shared):
-            yield f"{_column(name)}: {self._dtypes[0][name]} -> {self._dtypes[1][name]}"
-        if self._old["block"] != self._new["block"]:
-            yield _NOT_COMPARED
-        else:
-            yield from self._in_blocks() if self._new["block"] else self._in_cells()
-        yield from self._in_the_rest()
-
-    def _is_retyped(self, name: str) -> bool:
-        return bool(self._dtypes[0][name] != self._dtypes[1][name])
-
-    def _in_the_rest(self) -> Iterator[str]:
-        old, new = (side.get("rest", {}) for side in (self._old, self._new))
-        yield from (f"its {part} changed" for part in old if part in new and old[part] != new[part])
-        if ("index" in self._old) != ("index" in self._new) or None in (*old.values(), *new.values()):
-            yield Gap("its index and attributes were not compared")
-        if "" not in self._new["columns"] and any(width > MAX_COLUMNS for shape in self._shapes for width in shape[1:]):
-            yield Gap(f"only the first {MAX_COLUMNS} columns were compared")
-
-    # A small table has the text of each cell.
-
-    def _in_cells(self) -> Iterator[str]:
-        labels = [
-            side.get("index") or list(map(str, range(shape[0])))
-            for side, shape in zip((self._old, self._new), self._shapes, strict=True)
-        ]
-        pairs = self._paired(*labels)
-        kept = [(was, now) for was, now in pairs if was is not None and now is not None]
-        for was, now in pairs:
-            if now is None and was is not None:
-                yield f"row {_shown(labels[0][was])} removed"
-            elif was is None and now is not None:
-                cells = ", ".join(_shown(column[now]) for column in self._new["columns"].values())
-                yield f"row {_shown(labels[1][now])} added: {one_line(cells, 200)}"
-        if kept != sorted(kept):
-            yield "the order of the rows changed"
-        moved = [(labels[0][was], labels[1][now]) for was, now in kept if labels[0][was] != labels[1][now]]
-        if moved and "index" in self._old and "index" in self._new:
-            yield f"the index changed in {counted(len(moved), 'row')}, first {' -> '.join(map(_shown, moved[0]))}"
-        unknown = []
-        for name in self._shared:
-            for was, now in kept:
-                cells_of = self._old["columns"][name][was], self._new["columns"][name][now]
-                where = f"{_column(name)}, row {_shown(labels[1][now])}"
-                (old, _, old_digest), (new, _, new_digest) = (each.partition(BEFORE_DIGEST) for each in cells_of)
-                if self._comparable(name, old) != self._comparable(name, new):
-                    yield f"{where}: {old} -> {new}"
-                elif old_digest and new_digest and old_digest != new_digest:
-                    yield f"{where} {_UNSEEN}"
-                elif not (old_digest and new_digest) and any(BEFORE_DIGEST in each for each in cells_of):
-                    unknown.append(name)
-        if unknown:
-            yield Gap(f"some long cells were not compared, in {_listed(list(dict.fromkeys(unknown)))}")
-
-    def _comparable(self, name: str, cell: str) -> str:
-        """2 is still 2 when its column has become one of floats."""
-        return cell.removesuffix(".0") if self._is_retyped(name) else cell
-
-    def _paired(self, old: list[str], new: list[str]) -> list[_Pair]:
-        """Match rows by their own labels. Without those, by place, or by content if some came or went."""
-        places = [{label: place for place, label in enumerate(side)} for side in (old, new)]
-        is_numbered = new == list(map(str, range(len(new))))
-        is_unique = (len(places[0]), len(places[1])) == (len(old), len(new))
-        if is_unique and not is_numbered and places[0].keys() & places[1].keys():
-            return [(places[0].get(label), places[1].get(label)) for label in places[1] | places[0]]
-        if len(old) == len(new):
-            return list(zip(range(len(old)), range(len(new)), strict=True))
-        rows = [
-            [tuple(self._comparable(name, side["columns"][name][row]) for name in self._shared) for row in range(count)]
-            for side, count in ((self._old, len(old)), (self._new, len(new)))
-        ]
-        steps = SequenceMatcher(None, rows[0], rows[1], autojunk=False).get_opcodes()
-        return [pair for _, a, a_end, b, b_end in steps for pair in zip_longest(range(a, a_end), range(b, b_end))]
-
-    # A large one has a hash of each block of rows.
-
-    def _in_blocks(self) -> Iterator[str]:
-        block, (was, now) = self._new["block"], (shape[0] for shape in self._shapes)
-        rows = was if was == now else min(was, now) // block * block
-        sides = {_column(name): (self._old["columns"][name], self._new["columns"][name]) for name in self._shared}
-        unknown = [name for name in self._shared if self._is_retyped(name) or None in sides[_column(name)]]
-        sides = {label: side for label, side in sides.items() if label not in map(_column, unknown)}
-        if "index" in self._old and "index" in self._new:
-            sides["the index"] = self._old["index"], self._new["index"]
-        for label, (old, new) in sides.items():
-            if old is None or new is None:
-                yield Gap(f"{label} was not compared")
-            elif places := [place for place in range(-(-rows // block)) if old[place] != new[place]]:
-                yield f"{label} changed within rows {_ranges(places, block, rows)}"
-        if unknown:
-            yield Gap(f"{counted(len(unknown), 'large column')} not compared: {_listed(unknown)}")
-        if rows < min(was, now):
-            yield Gap(f"rows {rows:,} to {min(was, now) - 1:,} were not compared")
-
-
-def _column(name: str) -> str:
-    return f"column {name!r}" if name else "values"
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names))
-
-
-def _shown(cell: str) -> str:
-    return cell.partition(BEFORE_DIGEST)[0]
-
-
-def _ranges(places: list[int], block: int, rows: int) -> str:
-    runs = ([place for _, place in run] for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{run[0] * block:,} to {min((run[-1] + 1) * block, rows) - 1:,}" for run in runs)

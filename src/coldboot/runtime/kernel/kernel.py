@@ -93,6 +93,7 @@ class Kernel:
                 self._roll_back(hurry=bool(stopper.reason) or is_out_of_memory)
                 if isinstance(code, str) and "class " in code:
                     gc.collect()  # a class is a cycle, and stays among its base's subclasses until it is collected
+            outcome["derived"] = namespace.builder.seen
             outcome["builds"] = namespace.builder.end()
             namespace.end()
             self._watching = None
@@ -125,9 +126,10 @@ class Kernel:
             namespace.load_for_others()
         imports, last_figure = mentions.imported_submodules(), None if last is None else figures.figure_of(last)
         del last  # or it would seem that an outsider holds it
+        open_figures = namespace.settings.figures
         settings, ended, ambient = namespace.settings.changes()
         inputs, changes = sorted(namespace.inputs), namespace.save(cell, settings, ended)
-        pictures = figures.pictures(namespace.heap, changes, last_figure)
+        pictures = figures.pictures(namespace.heap, changes, last_figure, open_figures)
         return CellOutcome(
             error=None, value=value, inputs=inputs, changes=changes, ambient=ambient, imports=imports, figures=pictures
         )

@@ -100,6 +100,7 @@ class RecipeBuilder:
         self._asked: dict[str, set[str]] = {}  # by recipe: what it has read through `current().vars`
         self._side_effect: Error | None = None  # of a recipe in this cell
         self.used: set[str] = set()  # handed to this cell
+        self.seen: dict[str, BuildRecord] = {}  # by this cell or its recipes, even if it then changes their inputs
 
     # During a cell
 
@@ -140,6 +141,7 @@ class RecipeBuilder:
             self._stack.pop()
         basis = self._built[name].basis
         self._scope.inputs.update(each for each in basis.versions if not is_class_key(each))
+        self.seen[name] = BuildRecord(inputs=dict(basis.versions), files={}, about=self._built[name].about)
         return self._built[name]
 
     def _refuse_cycle(self, name: str, path: list[str]) -> None:
@@ -328,6 +330,7 @@ class RecipeBuilder:
             {name for name in self.used & self._built.keys() if self._built[name].fingerprint.is_spent_by_reading}
         )
         self.used, self._fresh, self._asked, self._side_effect = set(), {}, {}, None
+        self.seen = {}
         return builds
 
     def _fresh_ones(self) -> list[str]:

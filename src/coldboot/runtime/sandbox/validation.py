@@ -128,6 +128,10 @@ def _check_the_rest(outcome: CellOutcome) -> None:
     ambient = outcome.get("ambient", {})
     require(len(ambient) <= _MOST_SETTINGS and all(map(_is_small, ambient.values())), "settings that are too large")
     names = [*ambient, *outcome.get("imports", []), *outcome.get("inputs", []), *outcome.get("builds", {})]
+    for name, build in outcome.get("derived", {}).items():
+        _check_about(build["about"])
+        require(_is_small(build), "a build that is too large")
+        names += [name, *build["inputs"]]
     require(all(map(_is_key, names)), "a name that cannot be one")
     require(len(outcome.get("figures", [])) <= _MOST_FIGURES, "too many figures")
 

@@ -60,7 +60,7 @@ class CellSettings:
         self._heap = namespace.heap
         self._stored = stored
         self._tracked: dict[str, _TrackedOptions] = {}
-        self._figures: OpenFigures | None = None
+        self.figures: OpenFigures | None = None
         self._objects: set[ModuleObject] = set()  # those that the cell may change
         self._mentions = source.Mentions()
         self._attributes: dict[Attribute, object] = {}  # those that it may assign, with what they were
@@ -111,8 +111,8 @@ class CellSettings:
             else:
                 self._waiting.remove(key)
                 self._put_in_place(key)
-        if self._tracks_libraries and self._figures is None and self._is_imported(OpenFigures.MODULE):
-            self._figures = OpenFigures(self._stored, self._load)
+        if self._tracks_libraries and self.figures is None and self._is_imported(OpenFigures.MODULE):
+            self.figures = OpenFigures(self._stored, self._load)
         if self._mentions.modules or self._mentions.attributes:
             self._watch_mentioned()
 
@@ -233,10 +233,10 @@ class CellSettings:
             if (now := imported.value_of(attribute)) is not before and now is not imported.ABSENT:
                 imported.ASSIGNED.setdefault(attribute, before)
                 bindings[setting_name(_attribute_key(attribute))] = [now]
-        if self._figures is None:
+        if self.figures is None:
             return bindings, set(), {}
-        managers, closed, order = self._figures.changes()
-        self._figures.leave()
+        managers, closed, order = self.figures.changes()
+        self.figures.leave()
         return bindings | managers, closed, order
 
     def _in_use(self) -> set[ModuleObject]:
@@ -262,11 +262,11 @@ class CellSettings:
                 _running.remove(self)
                 for tracked in list(_running[-1]._tracked.values()) if _running else ():
                     tracked.resume()
-        if self._figures:
-            self._figures.leave()
+        if self.figures:
+            self.figures.leave()
         if self._token:
             _active.reset(self._token)
-        self._token = self._figures = None
+        self._token = self.figures = None
 
 
 class _TrackedOptions:

@@ -257,6 +257,8 @@ class _Outliner:
                 rest["categories"] = [(each.categories.tolist(), each.ordered) for each in categories]
             table["index"] = self._index(value.index, block)
             table["rest"] = {part: self._digest(each) for part, each in rest.items()}
+        elif libraries.is_a(value, "polars", "Series"):
+            table["rest"] = {"name": self._digest(value.name)}
         return table
 
     def _index(self, index: Any, block: int) -> list[str] | None:
@@ -328,6 +330,8 @@ def _columns(value: Any) -> list[tuple[str, Any]] | None:
         return [(str(name), value._get_column_array(place)) for place, name in enumerate(shown)]
     if libraries.is_a(value, "pandas", "Series"):
         return [("", arrays.columns_of(value)[0])]
+    if libraries.is_a(value, "polars", "Series"):
+        return [("", value)]
     if libraries.is_a(value, "polars", "DataFrame") or libraries.is_a(value, "pyarrow", "Table", "RecordBatch"):
         names = getattr(value, "column_names", None) or value.columns
         return [(name, value[name]) for name in names[:MAX_COLUMNS]]
@@ -352,7 +356,10 @@ def _head_cell(item: object, name: object) -> str:
     """Text without its quotes, and times and missing values as a table hashes them."""
     if isinstance(item, date | time | timedelta | Decimal) or type(item).__name__ == "NAType":
         return label(item)
-    return preview(item, name)[1:-1] if type(item) is str else preview(item, name)[:120]
+    if type(item) is not str:
+        return preview(item, name)[:120]
+    text = ends_without_secrets(item, name).encode(errors="backslashreplace").decode()
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}..."
 
 
 def _as_list(column: Any) -> list[object]:

@@ -269,9 +269,9 @@ class PostgresBackend:
         self._pool.size = POOL_SIZE_WITH_TENANTS
         return other
 
-    def tenants_with_open(self, space: str) -> list[str]:
+    def tenants_with_open(self, watched: str) -> list[str]:
         start = self._address.of_tenant("").workspace
-        rows = self._pool.rows(_WITH_OPEN, space, WATCHED[space], LAST_CHARACTER, start)
+        rows = self._pool.rows(_WITH_OPEN, *WATCHED[watched], LAST_CHARACTER, start)
         return [name.removeprefix(start) for (name,) in rows]
 
     # Giving space back, which is the server's business

@@ -87,6 +87,10 @@ class PostgresJournal:
         at = min(at, self.transaction.upto)
         return self._versions(self._rows(sql, branch, space, prefix, prefix + LAST_CHARACTER, at, stable=True))
 
+    def keys_after(self, branch: str, space: str, prefix: str, after: str, limit: int) -> list[str]:
+        sql = f"SELECT key FROM latest WHERE {_IN_SPACE} AND key > $4 AND key < $5 ORDER BY key LIMIT $6"
+        return [key for (key,) in self._rows(sql, branch, space, after, prefix + LAST_CHARACTER, limit)]
+
     def latest(self, branch: str, space: str, key: str) -> Version | None:
         sql = f"SELECT {_VERSION} FROM latest WHERE {_IN_SPACE} AND key = $4"
         return next(starmap(Version, self._rows(sql, branch, space, key)), None)

@@ -16,16 +16,15 @@ class Flags:
     """One tenant's flags. Use them under its write lock."""
 
     def __init__(self, tenant: Tenant) -> None:
-        self._files = {space: tenant.flags / space / tenant.ref for space in WATCHED}
+        self._files = {name: tenant.flags / name / tenant.ref for name in WATCHED}
 
     @contextmanager
     def keeping(self, connection: sqlite3.Connection) -> Iterator[None]:
         """Around a commit. A flag goes up before it and down after it, so a kill can only leave one too many."""
         needless = []
-        for space, file in self._files.items():
-            is_open = any(
-                connection.execute(_HAS_TAG, (space, tag, tag + LAST_CHARACTER)).fetchall() for tag in WATCHED[space]
-            )
+        for name, file in self._files.items():
+            space, tags = WATCHED[name]
+            is_open = any(connection.execute(_HAS_TAG, (space, tag, tag + LAST_CHARACTER)).fetchall() for tag in tags)
             if file.exists():
                 needless += [] if is_open else [file]
             elif is_open:

@@ -93,6 +93,10 @@ class SQLiteJournal:
         then = (each if each.seq <= at else self.version(branch, space, each.key, at) for each in latest)
         return [version for version in then if version]
 
+    def keys_after(self, branch: str, space: str, prefix: str, after: str, limit: int) -> list[str]:
+        sql = "SELECT key FROM latest WHERE branch = ? AND space = ? AND key > ? AND key < ? ORDER BY key LIMIT ?"
+        return [key for (key,) in self._all(sql, branch, space, after, prefix + LAST_CHARACTER, limit)]
+
     def latest(self, branch: str, space: str, key: str) -> Version | None:
         sql = "SELECT * FROM latest WHERE branch = ? AND space = ? AND key = ?"
         return next(starmap(Version, self._all(sql, branch, space, key)), None)

@@ -2,7 +2,7 @@
 
 const POLL_MS = 1000;
 const REREAD_MS = 30_000; // files and clocks change with no entry
-const SETTLE_MS = 1000;
+const SETTLE_MS = 1500; // as in frame.css;
 
 const main = document.querySelector("main");
 const light = document.getElementById("live");
@@ -11,6 +11,8 @@ let pulse = document.body.dataset.pulse;
 let served = [...main.children].map((part) => part.outerHTML);
 let readAt = Date.now();
 let isTouched = false;
+let isSending = false;
+let settling;
 
 async function read(address) {
   const answer = await fetch(address);
@@ -18,10 +20,18 @@ async function read(address) {
   return answer.text();
 }
 
+function fields(within) {
+  return [...within.querySelectorAll("input:not([type=hidden]), textarea, select")];
+}
+
+function isEdited(field) {
+  return field.options ? !field.selectedOptions[0]?.defaultSelected : field.value !== field.defaultValue;
+}
+
 function isInUse() {
-  const typed = [...main.querySelectorAll("textarea")].some((field) => field.value);
   const typing = isTouched && document.activeElement.matches("input, select, textarea");
-  return typed || typing || !getSelection().isCollapsed;
+  const pointing = main.querySelector(":is(.card, .decide, .list > li, .entries > li, tbody tr):hover");
+  return fields(main).some(isEdited) || typing || pointing !== null || !getSelection().isCollapsed;
 }
 
 function decisions() {
@@ -32,23 +42,33 @@ function decisions() {
 // A click that was meant for one request must not land on another that has just taken its place.
 function settle() {
   main.classList.add("settling");
-  setTimeout(() => main.classList.remove("settling"), SETTLE_MS);
+  for (const each of main.getAnimations({ subtree: true })) each.currentTime = 0;
+  clearTimeout(settling);
+  settling = setTimeout(() => main.classList.remove("settling"), SETTLE_MS);
 }
 
 function replace(old, fresh) {
   const pairs = (selector) => [...old.querySelectorAll(selector)].map((each, at) => [each, fresh.querySelectorAll(selector)[at]]);
-  const focused = old.contains(document.activeElement) && document.activeElement;
+  const focused = old.contains(document.activeElement) && twinOf(document.activeElement, fresh);
   const scrolled = pairs(".scroll").map(([was, now]) => [now, was.scrollLeft]);
-  for (const [was, now] of [[old, fresh], ...pairs("details")]) if (was.open && now) now.open = true;
+  if (old.open) fresh.open = true;
+  for (const each of old.querySelectorAll("details[open] > summary")) twinOf(each, fresh)?.parentElement.toggleAttribute("open", true);
+  for (const field of fields(old).filter(isEdited)) {
+    const twin = twinOf(field, fresh);
+    if (twin) twin.value = field.value;
+  }
   old.replaceWith(fresh);
   for (const [now, left] of scrolled) now?.scrollTo(left, 0);
-  if (focused) twinOf(focused, fresh)?.focus({ preventScroll: true });
+  if (focused) focused.focus({ preventScroll: true });
 }
 
-// A button's twin must be in the same form, so that Enter cannot decide another request.
+// A twin must be in the same form, so that neither Enter nor what was typed goes to another request.
 function twinOf(element, fresh) {
-  const mark = (each) => [each.tagName, each.getAttribute("href"), each.name, each.value, each.form?.outerHTML].join();
-  return [...fresh.querySelectorAll(element.tagName)].find((each) => mark(each) === mark(element));
+  const hidden = (form) => [...(form?.querySelectorAll("[type=hidden]") ?? [])].map((each) => each.value);
+  const own = (each) => [each.getAttribute("href"), each.name, each.matches("button, summary") && each.textContent];
+  const mark = (each) => [own(each), each.closest("form")?.action, hidden(each.closest("form"))].join();
+  const alike = (within) => [...within.querySelectorAll(element.tagName)].filter((each) => mark(each) === mark(element));
+  return alike(fresh)[alike(element.closest("main > *")).indexOf(element)];
 }
 
 async function refresh({ evenInUse = false } = {}) {
@@ -56,7 +76,8 @@ async function refresh({ evenInUse = false } = {}) {
   const parts = [...page.querySelector("main").children];
   const marks = parts.map((part) => part.outerHTML);
   document.title = page.title;
-  document.getElementById("undecided").textContent = page.getElementById("undecided").textContent;
+  const [nav, freshNav] = [document, page].map((each) => each.querySelector(".side nav"));
+  if (nav.innerHTML !== freshNav.innerHTML) nav.replaceChildren(...freshNav.childNodes);
   pulse = page.body.dataset.pulse;
   readAt = Date.now();
   catchUp.hidden = evenInUse || !isInUse() || marks.join() === served.join();
@@ -84,7 +105,7 @@ function fail(error) {
 async function follow() {
   const began = Date.now();
   try {
-    if (!document.hidden) {
+    if (!document.hidden && !isSending) {
       const isOwed = Date.now() - readAt > REREAD_MS || (!catchUp.hidden && !isInUse());
       if ((await read(document.body.dataset.pulseUrl)) !== pulse || isOwed) await refresh();
       show("Live");
@@ -98,8 +119,12 @@ async function follow() {
 
 main.addEventListener("input", () => (isTouched = true));
 main.addEventListener("submit", (event) => {
-  if (main.classList.contains("settling") && event.target.matches(".decide")) event.preventDefault();
+  if (!event.target.matches(".decide")) return;
+  if (isSending || main.classList.contains("settling")) event.preventDefault();
+  else isSending = true;
 });
+addEventListener("pageshow", () => (isSending = false));
+if (main.classList.contains("settling")) settle();
 catchUp.addEventListener("click", () => refresh({ evenInUse: true }).catch(fail));
 const here = document.querySelector(".side [aria-current]");
 here?.closest("nav").scrollTo(here.offsetLeft - (innerWidth - here.offsetWidth) / 2, 0);
