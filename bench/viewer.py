@@ -7,9 +7,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from unittest.mock import patch
 
-from measure import heading, ratio, row, side_by_side, succeed
+from measure import heading, ratio, row, scratch, side_by_side, succeed
 from support import postgres
 from support.scripted import Scripted
+from support.transcripts import Transcript
 from support.viewer import serving
 
 import coldboot
@@ -39,6 +40,21 @@ def work(ws, chance):
     window.add(" ".join(chance.choices(WORDS, k=20)), kind="assistant")
     for _ in range(2):
         window.render()
+    lines = [f"line_{number} = {head // (70 * (number % 10 + 1))}\n" for number in range(100)]
+    (ws.path / "app.py").write_text("".join(lines))
+    ws.files.save(f"Work up to {head}")
+
+
+def talk(ws, turns, *, each):
+    """Bring in conversations of `each` turns."""
+    chance = random.Random(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(turns // each):
+            said = Transcript(f"{folder}/{number}.jsonl", ws.path, at=None)
+            for _ in range(each):
+                said.prompt(" ".join(chance.choices(WORDS, k=20))).run("make test", "1 failed", 1)
+                said.reply(" ".join(chance.choices(WORDS, k=60)))
+        ws.ingest(folder, format="transcript")
 
 
 def grown(stack, entries):
@@ -58,6 +74,8 @@ def grown(stack, entries):
     while ws._store.head() < entries:
         work(ws, chance)
     succeed(ws, DRAW)
+    talk(ws, entries // 40, each=10), talk(ws, entries // 20, each=entries // 20)
+    ws.jobs.add(command=["true"], id="job")
     with suppress(coldboot.ApprovalNeeded):
         ws.effects.once("waiting", pay, (1,), approval=True)
     return ws
@@ -70,10 +88,11 @@ def addresses(ws):
     def last(kind):
         return ws.journal.entries(kind=kind, last=1)[0]
 
-    head = ws._store.head()
-    plain = "timeline runs effects variables figures memory context tasks routines trends seals pulse"
+    head, talked = ws._store.head(), max(ws.conversations.list(), key=lambda each: each.turns)
+    newest, earlier = (each.seq for each in ws.files.log("app.py", last=2))
+    plain = "timeline runs effects variables figures memory context tasks routines trends seals damage pulse files"
     return {
-        "Overview": "",
+        "Inbox": "",
         **{page.capitalize(): page for page in plain.split()},
         "Timeline, the oldest page": "timeline?before=51",
         "Timeline, by kind": "timeline?kind=handoff",
@@ -92,6 +111,16 @@ def addresses(ws):
         "Effect": "effect?key=waiting",
         "Variable, changed all along": "variable?name=total",
         "Recall": "memory?q=word1+word2+word3",
+        "Search": "search?q=word1+word2+task",
+        "Note": f"note?id={ws.notes.list(limit=1)[0].id}",
+        "Job": "job?id=job",
+        "Conversations": "conversations",
+        "Conversation: its last turns": f"conversation?id={talked.id}&from={talked.turns - 9}",
+        "Turn": "turn?id=t1",
+        "Change of files": f"change?seq={newest}",
+        "File, changed all along": "file?path=app.py",
+        "Two versions of a file": f"versions?path=app.py&a={earlier}&b={newest}",
+        "Preview of an undo": f"undo?seq={newest}",
     }
 
 
@@ -100,7 +129,31 @@ def fetch(viewer, address):
         raise RuntimeError(f"{address}: {answer.text}")
 
 
+def large_things():
+    heading("Large things in the viewer", "Page", "CPU ms (wall ms)", "kB")
+    with scratch() as ws, serving(ws) as viewer:
+        old = "".join(f"{number:>38}\n" for number in range(1_250_000)).encode()
+        saved = []
+        for text, blob in ((old, os.urandom(40 << 20)), (old.replace(b"7\n", b"7!\n"), os.urandom(40 << 20))):
+            (ws.path / "large.txt").write_bytes(text), (ws.path / "large.bin").write_bytes(b"\0" + blob)
+            saved.append(ws.files.save())
+        talk(ws, 5000, each=5000)
+        viewer.check_all()
+        versions = f"versions?a={saved[0]}&b={saved[1]}&path="
+        for name, address in {
+            "A change of a 49 MB text and a 42 MB binary file": f"change?seq={saved[1]}",
+            "The first part of that text's diff": f"{versions}large.txt",
+            "A part near its end": f"{versions}large.txt&old={39 * 1_200_000}&new={39 * 1_200_000 + 120_000}",
+            "Lines from the middle of that text": "file?path=large.txt&line=600000",
+            "The binary file": "file?path=large.bin",
+            "The end of a conversation of 5,000 turns": f"conversation?id={ws.conversations.list()[0].id}&from=4991",
+        }.items():
+            row(name, *side_by_side([partial(fetch, viewer, address)], 3), len(viewer.get(address).body) // 1000)
+
+
 def main():
+    with patch.dict(os.environ, COLDBOOT_SEMANTIC="off"):
+        large_things()
     with ExitStack() as stack:
         keys = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(patch.dict(os.environ, COLDBOOT_KEYS=keys, COLDBOOT_SEMANTIC="off"))
@@ -109,6 +162,8 @@ def main():
         assert {page.split("/")[1] for page in PAGES} <= {
             each.split("?")[0].split("/")[0] for each in pages[0].values()
         }
+        for viewer in viewers:
+            viewer.check_all()
         title = "The viewer at ten times the journal: CPU ms (wall ms)"
         heading(title, "Page", f"{SMALL:,} entries", f"{10 * SMALL:,} entries", "Ratio", "Target")
         for name in pages[0]:

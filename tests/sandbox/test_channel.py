@@ -57,7 +57,7 @@ def change(outcome):
     member = unit(outcome)["members"]["x"]
     member["about"].update(type=odd, summary=odd, shape=[1], columns=[odd], dtypes=[odd])
     member["lost"] = outcome["value"] = outcome["changes"]["lost"][odd] = odd
-    outcome["figures"] = [{"title": odd, "png": odd}]
+    outcome["figures"] = [{"title": odd, "png": odd, "names": [odd]}]
     if fails:
         outcome["error"] = dict.fromkeys(["type", "message", "traceback", "hint"], odd)
 on_saving(change)

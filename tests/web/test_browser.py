@@ -114,7 +114,7 @@ def test_new_entries_appear_without_a_reload_and_keep_what_was_opened(browser, v
         expect(page.get_by_role("heading", level=1)).to_have_text("1 thing needs you")
         expect(page).to_have_title(re.compile(r"^\(1\) Inbox"))
         expect(page.locator("#needed")).to_have_text("1")
-        assert page.evaluate("[isTheSamePage, document.querySelector('details').open]") == [True, True]
+        assert page.evaluate("[isTheSamePage, document.querySelector('.chart details').open]") == [True, True]
         assert page.evaluate("document.activeElement.textContent") == "As a table"
 
 

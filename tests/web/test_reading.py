@@ -41,6 +41,20 @@ def test_a_run_reads_as_its_conversation_with_each_calls_changes(viewer, talked)
     assert {"conversations", "files"} <= pages.keys() and not {"variables", "figures", "routines"} & pages.keys()
 
 
+def test_each_of_several_edits_of_one_file_has_its_own_diff(viewer, ws, folder):
+    chat = Chat("claude", folder)
+    chat.start()
+    chat.prompt("Count.")
+    for number in range(3):
+        call = {"tool_name": "Write", "tool_input": {"file_path": "n.txt", "content": ""}, "tool_use_id": f"c{number}"}
+        chat.send("write", **call)
+        Path("n.txt").write_text(f"take{number}\n")
+        chat.send("result", **call)
+    chat.stop()
+    calls = viewer.get("conversation", id=ws.conversations.list()[0].id).text.split("Edited")[1:]
+    assert [re.findall(r"take(\d)", each)[-1:] for each in calls] == [["0"], ["1"], ["2"]]
+
+
 def test_a_files_lines_are_coloured_by_the_turn_that_wrote_them(viewer, talked):
     page = viewer.get("file", path="app.py").page
     assert re.search(r"Add a greeting\. ?1 ?import sys ?Make it louder\. ?2 ?print\('HELLO'\)", page.text)

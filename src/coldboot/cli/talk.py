@@ -89,6 +89,18 @@ def accept(cli: Invocation, id: str) -> None:
     cli.show(rule, f"Rule {rule.id} is in force, and is {rule.status}: {one_line(rule.text, 4000)}")
 
 
+@command("edit", rules)
+@click.argument("id")
+@click.argument("text")
+def edit_rule(cli: Invocation, id: str, text: str) -> None:
+    """Reword a rule that is in force.
+
+    $ coldboot rules edit 482910375 'Never push to main.'
+    """
+    rule = cli.open().rules.edit(id, text)
+    cli.show(rule, f"{rule.id} now reads: {rule.text}")
+
+
 @command("share", rules)
 @_id
 def share(cli: Invocation, id: str) -> None:

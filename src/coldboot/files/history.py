@@ -1,6 +1,7 @@
 """The changes of a work tree, and the versions that each is made of."""
 
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from os import fsdecode, fsencode
@@ -15,6 +16,7 @@ _VERSIONS = """SELECT path, old_mode, old_hash, new_mode, new_hash, note, change
                FROM versions JOIN changes ON id = change WHERE +tree = ? AND"""
 _NEVER = 1 << 62
 _PAGE = 200
+_KIND_BITS = 0o170000  # of a mode
 
 
 class History:
@@ -133,7 +135,8 @@ class History:
 
     def files_of(self, id: int, start: int, limit: int) -> tuple[int, list[Version]]:
         """How many files a change has, and some of them."""
-        where = "change = ? AND (length(old_hash) OR length(new_hash) OR min(old_mode, new_mode) < 0)"
+        is_no_folder = f"{stat.S_IFDIR} NOT IN (old_mode & {_KIND_BITS}, new_mode & {_KIND_BITS})"
+        where = f"change = ? AND (length(old_hash) OR length(new_hash) OR {is_no_folder})"
         count = self._database.one(f"SELECT count(*) FROM versions WHERE {where}", id)
         return count, self._versions(f"{where} ORDER BY path LIMIT ? OFFSET ?", id, limit, start)
 

@@ -26,7 +26,7 @@ from coldboot.guards.writes import look_into_folders, only_reads, writes
 _FOR_PEOPLE = (
     *("effects approve", "effects deny", "effects resolve", "effects accept", "soul accept", "soul reject", "ui"),
     *("rules accept", "rules share", "rules drop", "rules guard", "review accept", "review reject", "guard trust"),
-    "inbox dismiss",
+    *("rules edit", "inbox dismiss"),
     *("tenants erase", "forget", "erase", "destroy", "keys pin", "keys unpin", "keys rotate", "witness init"),
 )
 _HOOKS_PATH = "core.hookspath"

@@ -24,6 +24,11 @@ from coldboot.store.session import Session
 _DECIDE = ["accept", "reject"]
 
 
+def _quoted(words: str, longest: int) -> str:
+    """At the end of a sentence."""
+    return f'"{one_line(words, longest).removesuffix(".")}".'
+
+
 def damage(session: Session) -> Iterator[Lead]:
     if (last := verified.last(session)) and last.problems:
         fields = {
@@ -95,7 +100,7 @@ def _run(session: Session, read: Callable[[], UnfinishedRun]) -> dict[str, Any]:
     run = read()
     store, last = session.store, session.store.last(run=run.id)
     job = work.job_at(store, work.job_entry(store, run.id))
-    cause = f"its job was {one_line(job, 160)!r}." if job else "it was given no job."
+    cause = f"its job was {_quoted(job, 160)}" if job else "it was given no job."
     return {
         "title": f"Run {run.id} ({one_line(run.actor, 60)}) {ending(run.status)}",
         "cause": cause + run.leavings,
@@ -161,7 +166,7 @@ def proposals(session: Session, parts: StatusParts) -> Iterator[Lead]:
         unread = "" if soul.is_loaded(session.project) else f" {soul.NOT_LOADED}"
         fields = {
             "title": "Words are proposed for the soul",
-            "cause": f"{one_line(each.actor, 60)} says: {one_line(each.reason, 1000)!r}.{unread}",
+            "cause": f"by {one_line(each.actor, 60)}, who says {_quoted(each.reason, 1000)}{unread}",
             "advice": "Read them, then accept or reject them.",
             "command": f"{session.store.command} soul accept {each.id}",
             "actions": _DECIDE,

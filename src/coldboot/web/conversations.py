@@ -44,6 +44,7 @@ class ShownTurn(NamedTuple):
 class Talk(NamedTuple):
     run: str
     client: str
+    title: str
     turns: list[ShownTurn]
     start: int
     total: int
@@ -84,11 +85,11 @@ def talk(request: PageRequest, run: str, start: int, limit: int = TURNS_ON_A_PAG
     with record_of(request) as record:
         if record is None or not (found := reading.stretch(record, run, start, limit)).total:
             return None
-        client = record.origin(run).client
+        client, first = record.origin(run).client, record.steps(run, StepKind.PROMPT, 1, newest_first=False)
     with browsing(request.session) as browser:
         room = iter(range(_MOST_DIFFS))
         turns = [_shown(each, _changes(browser, each, room) if browser else []) for each in found.turns]
-    return Talk(run, client, turns, start, found.total)
+    return Talk(run, client, first[0].step.text if first else "A conversation", turns, start, found.total)
 
 
 def _changes(browser: Browser, placed: PlacedTurn, room: Iterator[int]) -> list[ShownChange]:
@@ -110,7 +111,7 @@ def _shown(placed: PlacedTurn, changes: list[ShownChange]) -> ShownTurn:
     ]
     others: list[ShownChange] = []
     for each in changes:
-        maker = next((one for one in reversed(steps) if _made(one.step, each.change)), None)
+        maker = _maker([one for one in steps if _made(one.step, each.change)], each.change.at.timestamp())
         (maker.changes if maker else others).append(each)
     groups: list[list[ShownStep]] = []
     for one in steps:
@@ -121,8 +122,15 @@ def _shown(placed: PlacedTurn, changes: list[ShownChange]) -> ShownTurn:
     return ShownTurn(placed.turn.id, placed.number, placed.turn.at, groups, others)
 
 
+def _maker(calls: list[ShownStep], at: float) -> ShownStep | None:
+    """Of calls that are alike. An edit's change is seen as it begins, and a command's once it has ended."""
+    if earlier := [each for each in calls if each.step.kind != StepKind.EDIT and each.step.at <= at]:
+        return earlier[-1]
+    return min(calls, key=lambda each: abs(each.step.at - at), default=None)
+
+
 def _made(step: Step, change: Change) -> bool:
-    """Whether a change names this call as its cause. Of several such calls, it is the last before it."""
+    """Whether a change names this call as its cause."""
     if change.kind != model.CALL or step.at > change.at.timestamp() + _SLACK_SECONDS:
         return False
     if step.kind == StepKind.EDIT:

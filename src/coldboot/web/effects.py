@@ -43,7 +43,10 @@ def effects(request: PageRequest) -> PageData:
     undecided = [each for each in found if each.status in (UNKNOWN, WAITING)]
     others = [each for each in found if each.status not in (UNKNOWN, WAITING)]
     return {
-        "cards": [_card(each, request.ws.tenant, is_on_its_page=False) for each in undecided],
+        "cards": [
+            _card(each, request.ws.tenant, is_on_its_page=False)
+            for each in sorted(undecided, key=lambda each: each.status)
+        ],
         "has_more": len(undecided) >= _MOST_UNDECIDED,
         "others": sorted(others, key=lambda each: (each.status not in (PENDING, APPROVED), -each.seq)),
         "most": _MOST_SETTLED,

@@ -74,10 +74,14 @@ def search(request: PageRequest) -> PageData:
     }
 
 
-def _quotes(request: PageRequest, query: str) -> list[Quote]:
+def _quotes(request: PageRequest, query: str) -> list[list[Quote]]:
+    """By turn, the best first."""
     count = internals(request.ws).count_tokens
     with request.ws.conversations.search(query, Filters(), count, by_meaning=True) as found:
-        return found.fill(_SEARCH_BUDGET)[1] if found else []
+        # Each budget is filled with the best that fit, in order of time. So the smaller ones tell which are best.
+        filled = [found.fill(_SEARCH_BUDGET // share)[1] for share in (16, 4, 1)] if found else []
+    best = dict.fromkeys(quote.turn for each in filled for quote in each)
+    return [[quote for quote in filled[-1] if quote.turn == turn] for turn in best] if filled else []
 
 
 def _tasks(request: PageRequest, query: str) -> list[Task]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
-from itertools import count, zip_longest
+from itertools import count, cycle, zip_longest
 from typing import Any, NamedTuple
 
 import jinja2
@@ -39,6 +39,7 @@ _LANGUAGES = {  # by suffix
     "kt": "kotlin",
 }
 _COLOURS = re.compile(r"\x1b\[[0-9;]{0,30}m")
+_MARKDOWN = re.compile(r"(?<!`)`([^`\n]{1,500})`(?!`)|\*\*([^*\n]{1,500})\*\*|^#{1,4} (.+)", re.MULTILINE)
 _NOT_ASCII = re.compile(r"[^\n\t -~]")
 _TONES = {
     "good": "done passing closed approved accepted alive active passed signed witnessed quoted added ok",
@@ -100,7 +101,8 @@ def uncoloured(output: str) -> str:
 
 
 def sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
+    """With a capital, unless it begins with a name such as a file's."""
+    return words[:1].upper() + words[1:] if words.partition(" ")[0].isalpha() else words
 
 
 def prose_and_code(reply: str) -> Iterator[tuple[str, str | None]]:
@@ -116,6 +118,17 @@ def quoting(sentence: str) -> Markup:
     """One of our own messages as HTML, with what is between backticks as code."""
     pieces = re.split("`([^`]+)`", text.inert(sentence))
     return Markup().join(Markup("<code>%s</code>") % each if place % 2 else each for place, each in enumerate(pieces))
+
+
+def spoken(message: str) -> Markup:
+    """A message as HTML, with Markdown's code, bold words and headings. The rest of it stays as it was typed."""
+    pieces = _MARKDOWN.split(text.inert(message.replace("\r\n", "\n")))
+    forms: Iterator[Callable[[str], Markup]] = cycle([Markup.escape, Markup("<code>{}</code>").format, _bold, _bold])
+    return Markup().join(form(piece) for form, piece in zip(forms, pieces, strict=False) if piece)
+
+
+def _bold(words: str) -> Markup:
+    return Markup("<b>{}</b>").format(quoting(words))
 
 
 def exact(value: object) -> str:
@@ -175,6 +188,7 @@ _environment.filters |= {
     "readable": readable,
     "sentence": sentence,
     "size": text.size,
+    "spoken": spoken,
     "span": text.span,
     "moment": lambda seconds: datetime.fromtimestamp(seconds, UTC),
     "tone": tone,

@@ -73,6 +73,7 @@ def conversations():
     run("recall 'why uv?'")
     run(f"forget {turns[-1]}")
     [rule] = run("rules list")
+    run(f"rules edit {rule['id']} {shlex.quote(rule['text'])}")
     for action in ("accept", "share", "guard"):
         run(f"rules {action} {rule['id']}")
     for action in ("accept", "drop"):
