@@ -102,7 +102,7 @@ def test_a_large_diff_and_a_long_conversation_come_in_parts(viewer, ws, folder):
         said.turn(f"Question {number}?", "Yes.")
     ws.ingest(said.path, format="transcript")
     pages = viewer.crawl(lambda page: page == "" or page.startswith("conversation"))
-    asked = [set(re.findall(r"Question (\d+)", each.text)) for page, each in pages.items() if "id=" in page]
+    asked = [set(re.findall(r"You Question (\d+)", each.text)) for page, each in pages.items() if "id=" in page]
     assert (len(set().union(*asked)), max(map(len, asked))) == (35, 10)
 
 

@@ -73,9 +73,9 @@ def conversations():
     run("recall 'why uv?'")
     run(f"forget {turns[-1]}")
     [rule] = run("rules list")
-    run(f"rules edit {rule['id']} {shlex.quote(rule['text'])}")
     for action in ("accept", "share", "guard"):
         run(f"rules {action} {rule['id']}")
+    run(f"rules edit {rule['id']} {shlex.quote(rule['text'])}")
     for action in ("accept", "drop"):
         run(f"""exec -c 'import coldboot; coldboot.current().notes.add("Do {action} it.", topic="rules")' """)
         run(f"rules {action} {run('rules')[-1]['id']}")
