@@ -6,8 +6,8 @@ import sys
 import measure
 
 ALL = [
-    *("cells", "growth", "effects", "release", "kills"),
-    *("recall", "conversations", "bugs", "notes", "ingest", "mirror"),
+    *("cells", "growing", "growth", "startup", "effects", "release", "kills"),
+    *("recall", "conversations", "bugs", "notes", "ingest", "mirror", "history"),
     *("boot", "window", "choff"),
     *("hook", "files", "status", "ablation", "claims", "seals", "viewer"),
     *("resuming", "router", "models", "postgres", "fleet", "serving"),

@@ -41,10 +41,9 @@ def main():
         DBOS.launch()
         floor, effect, dbos = (Cost(cpu / BATCH, wall / BATCH) for cpu, wall in side_by_side([bare, ours, steps], 21))
         DBOS.destroy()
-    heading(
-        "One effect: CPU ms (wall ms)", "Two bare commits", "coldboot", "Ratio of wall time", "Target", "A DBOS step"
-    )
-    row(floor, effect, *ratio(effect.wall / floor.wall, at_most=1.25), dbos)
+    heading("One effect: CPU ms (wall ms)", "Against", "That", "coldboot", "Ratio of CPU time", "Target")
+    row("Two bare commits", floor, effect, *ratio(effect.cpu / floor.cpu, at_most=3))
+    row("A DBOS step", dbos, effect, *ratio(effect.cpu / dbos.cpu, at_most=0.5))
 
 
 def bare_ledger(folder):

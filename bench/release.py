@@ -19,6 +19,7 @@ from measure import Cost, heading, median, ratio, row
 from support.hooks import Chat, git
 from support.manual import RELEASE, ROOT
 
+EARLIER = os.environ.get("AGAINST", RELEASE)
 # Runs each line of its input, and answers with what that cost.
 SERVER = """
 import itertools, json, sys, time
@@ -96,7 +97,7 @@ def large_cells(versions):
     for each in versions:
         each.run(f"large = coldboot.open('large'); cell(large, {WORKLOAD!r})")
     for label, code, target in CELLS:
-        compare(f"496 MB: {label}", versions, 30 if target > 1 else 8, Version.run, f"cell(large, {code!r})")
+        compare(f"496 MB: {label}", versions, 30 if target > 2 else 8, Version.run, f"cell(large, {code!r})")
 
 
 def hook_calls(versions):
@@ -113,12 +114,15 @@ def hook_calls(versions):
     compare("`coldboot log`", versions, 14, Version.command, "log")
 
 
+def both_versions(folder, stack):
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", EARLIER, "src"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return [Version(folder / "src", folder / "old", stack), Version(ROOT / "src", folder / "new", stack)]
+
+
 def main(parts=(small_work, large_cells, hook_calls)):
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-        folder, commit = Path(name).resolve(), os.environ.get("AGAINST", RELEASE)
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit, "src"])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        versions = [Version(folder / "src", folder / "old", stack), Version(ROOT / "src", folder / "new", stack)]
-        heading("Against an earlier version: CPU ms (wall ms)", "", commit[:7], "This version", "Ratio", "Target")
+        versions = both_versions(Path(name).resolve(), stack)
+        heading("Against an earlier version: CPU ms (wall ms)", "", EARLIER[:7], "This version", "Ratio", "Target")
         for part in parts:
             part(versions)

@@ -7,6 +7,8 @@ import sys
 from coldboot.base.errors import Refused, explained
 from coldboot.base.system import check_system
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with Python's 700, collections take a tenth of a command's imports
+
 
 def main() -> None:
     try:
@@ -18,6 +20,7 @@ def main() -> None:
         from coldboot.hooks import entry
 
         os._exit(entry.main(sys.argv[2:]))  # its output is written, and Python's own shutdown takes milliseconds
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from coldboot import cli
 
     cli.main()

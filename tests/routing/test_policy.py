@@ -86,3 +86,31 @@ def test_tasks_side_by_side_do_not_conflict(ws):
 def test_a_bad_kind_is_refused(ws, kind):
     with pytest.raises(coldboot.Error, match="kind of task"):
         offer(ws, small_fails=True, kind=kind)
+
+
+def cost_against_the_large_alone(ws, small, large, is_right, tasks=60):
+    spent = 0
+    with ws._session.begin() as transaction:
+        for number in range(tasks):
+            is_served = False
+            if not routing.skipped_models(transaction, "sums", MODELS):
+                is_served, spent = is_right(number), spent + (small.dollars or small.seconds)
+                routing.record_outcome(transaction, "sums", "small", not is_served, small, "large")
+            if not is_served:
+                spent += large.dollars or large.seconds
+                routing.record_outcome(transaction, "sums", "large", False, large, "large")
+    return spent / tasks / (large.dollars or large.seconds)
+
+
+@pytest.mark.parametrize("spending", [lambda n: routing.Spending(n / 1000), lambda n: routing.Spending(0.0, n)])
+@pytest.mark.parametrize(("cost", "every", "low", "high"), [(8, 4, 1, 1.15), (9, 3, 1, 1.15), (1, 3, 0.7, 0.8)])
+def test_a_small_model_is_used_only_while_it_saves_more_than_it_costs(ws, spending, cost, every, low, high):
+    ratio = cost_against_the_large_alone(ws, spending(cost), spending(10), lambda number: number % every == 1)
+
+    assert low < ratio < high
+
+
+def test_a_small_model_that_gets_better_is_found_out_by_a_probe(ws):
+    ratio = cost_against_the_large_alone(ws, routing.Spending(0.5), routing.Spending(1.0), lambda n: n > 30, 400)
+
+    assert ratio < 0.6

@@ -32,6 +32,10 @@ def writes(ws, cell):
     return [write.key for write in ws.journal.show(cell.seq).writes if write.space != "ambient"]
 
 
+def noting(names, real):
+    return lambda group, *rest, **options: names.extend(group.values) or real(group, *rest, **options)
+
+
 def stored_bytes(folder):
     return sum(pack.stat().st_size for pack in folder.glob(".coldboot/state/packs/*"))
 
@@ -43,7 +47,7 @@ def test_reading_writes_nothing_and_other_cells_do_not_pickle_it(folder, code, m
             assert ws.exec(first).ok
             assert writes(ws, ws.exec("repr(v)")) == writes(ws, ws.exec("v")) == []
             pickled, real = [], vars(heap)["PickledGroup"]
-            patch.setattr(heap, "PickledGroup", lambda group, *rest: pickled.extend(group.values) or real(group, *rest))  # noqa: B023
+            patch.setattr(heap, "PickledGroup", noting(pickled, real))
             ws.exec("other = 1")
             assert pickled == ["other"]
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import thorough
 
 import coldboot
-from coldboot.runtime.values import units
+from coldboot.runtime.values import streams
 from coldboot.runtime.values.pickler import Unframed
 
 STATEMENTS = [
@@ -122,7 +122,9 @@ def test_a_pickle_loads_the_same_without_its_frames_and_in_chunks(values):
     for value in (values, None, values[:1]):
         file.begin_pickle()
         pickler.dump(value)
-    unpickler = pickle.Unpickler(io.BytesIO(b"".join(units.by_content(file.pieces))))
+    stream = streams.Stream(file.pieces)
+    cuts = [0, *streams.cuts_by_content(stream, 0, stream.size)]
+    unpickler = pickle.Unpickler(io.BytesIO(b"".join(map(stream.read, cuts, cuts[1:]))))
     assert [unpickler.load() for _ in range(3)] == [values, None, values[:1]]
 
 

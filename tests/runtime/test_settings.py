@@ -249,7 +249,9 @@ def test_open_figures_cost_other_cells_nothing_and_undo_and_merge(ws, monkeypatc
     ok(ws, "import matplotlib.pyplot as plt; plt.plot([1], 'o--'); plt.legend(['a']); None")
     ok(ws, "plt.figure(); plt.scatter([1], [2]); plt.figure(); plt.imshow([[1]]); plt.colorbar(); None")
     pickled, real = [], vars(heap)["PickledGroup"]
-    monkeypatch.setattr(heap, "PickledGroup", lambda group, *rest: pickled.extend(group.values) or real(group, *rest))
+    monkeypatch.setattr(
+        heap, "PickledGroup", lambda group, *a, **k: pickled.extend(group.values) or real(group, *a, **k)
+    )
     ok(ws, "other = 1")
     assert pickled == ["other"]
     with ws.fork("side") as side:

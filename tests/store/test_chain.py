@@ -35,7 +35,7 @@ def test_an_entry_is_encoded_as_the_manual_says():
     )
 
     assert header.decode() == (
-        '{"actor":"Zoë","at":"2026-01-02T03:04:05.000006Z","branch":"main","commit":"c","format":1,"journal":"j",'
+        '{"actor":"Zoë","at":"2026-01-02T03:04:05.000006Z","branch":"main","commit":"c","format":2,"journal":"j",'
         f'"kind":"cell","parts":"{root}","prev":"0","run":null,"seq":1}}'
     )
     assert chain.index(header, [])[0].hash == sha256(b"\0" + header).hexdigest()

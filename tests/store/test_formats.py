@@ -12,8 +12,9 @@ from support.commands import coldboot as command
 import coldboot
 from coldboot.base import errors
 from coldboot.runtime.values import former_names
+from coldboot.store import formats
 
-TOO_NEW = "has format 3, which is newer than this coldboot reads"
+TOO_NEW = f"has format {formats.current() + 2}, which is newer than this coldboot reads"
 
 
 @pytest.fixture(autouse=True)
@@ -159,7 +160,7 @@ print(*migrations.converted)
 migrations.check_whole(imported=True).export("new.coldboot")
 coldboot.open().destroy()"""
     assert newer(folder, program) == "second third\n"
-    with pytest.raises(coldboot.BadInput, match="has format 3, newer than 1"):
+    with pytest.raises(coldboot.BadInput, match=f"has format {formats.current() + 2}, newer than {formats.current()}"):
         coldboot.import_("new.coldboot", trust=True)
     assert newer(folder, 'coldboot.import_("new.coldboot", trust=True); print(migrations.converted)') == "[]\n"
 

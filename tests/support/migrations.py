@@ -14,6 +14,7 @@ from coldboot.store.model import NOTES
 
 NAMES = ["second", "third", *(f"format {number}" for number in range(4, 20))]
 POINTS = ["tables changed", "emptied", "between two", "all converted"]
+REAL = len(formats.MIGRATIONS)
 
 converted = []  # the names of those whose `convert` has run in this process
 
@@ -72,7 +73,7 @@ def steps():
 def check_whole(*, imported=False):
     """Open the workspace that test_formats.py makes, and check that it has all that it had, in the newest format."""
     ws = coldboot.open()
-    assert steps() == ([] if imported else NAMES[: len(formats.MIGRATIONS)])
+    assert steps() == ([] if imported else NAMES[: len(formats.MIGRATIONS) - REAL])
     assert (ws.vars["x"], ws.notes.recall("lift").notes[0].id) == ([1], "lift")
     assert {effect.key: effect.status for effect in ws.effects.list()}["pay"] == "done"
     assert ws.journal.verify().problems == []

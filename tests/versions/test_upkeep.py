@@ -143,7 +143,9 @@ def test_gc_keeps_its_retention_and_whatever_a_branch_uses(ws, folder):
     assert ws.gc().values == 0
     before, dry = pack_bytes(folder), ws.gc(keep_days=0, dry_run=True)
     assert (dry.values, dry.seq, pack_bytes(folder), len(ws.journal.entries())) == (2, None, before, 5)
-    assert ws.gc(keep_days=0).bytes == dry.bytes >= before - pack_bytes(folder) > 590_000
+    assert (
+        ws.gc(keep_days=0).bytes == dry.bytes >= before - pack_bytes(folder) > 530_000
+    )  # the first 32 kB of each are in the database
     for reach_back in (ws.undo, lambda: ws.restore(seqs[0]), lambda: ws.fork("older", at=seqs[0])):
         with pytest.raises(coldboot.Error, match="removed by gc"):
             reach_back()
@@ -163,7 +165,7 @@ def test_gc_removes_what_a_killed_commit_left_and_spares_one_in_progress(ws, fol
     processes.run(folder, program.format("p.die"), NOISE.format("dead", 1), status=-9)
     live = processes.start(folder, program.format("lambda: (print(), input())"), NOISE.format("live", 2))
     live.stdout.readline()
-    assert ws.gc(dry_run=True).bytes > 290_000
+    assert ws.gc(dry_run=True).bytes > 260_000
     ws.gc()
     live.communicate("\n")
     assert (len(ws.vars["live"]), pack_bytes(folder) < 310_000, ws.journal.verify().ok) == (300_000, True, True)
@@ -247,7 +249,7 @@ def test_a_cut_or_changed_or_foreign_archive_changes_nothing(ws, folder, backup)
     ]
     damaged += [
         resealed(body.replace(b'"actor":"ada"', b'"actor":"eve"', 1)),
-        resealed(body.replace(b'"format": 1', b'"format": 2')),
+        resealed(body.replace(b'"format": 2', b'"format": 3')),
     ]
     for _ in range(40):
         at = chance.choice(

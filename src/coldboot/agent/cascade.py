@@ -279,7 +279,11 @@ class Cascade:
 
         def settle(transaction: Transaction) -> None:
             if halt.stop not in NOT_THE_MODELS_FAULT and not self.call.sibling:
-                routing.record_outcome(transaction, self.task.kind, attempt.model, failed=halt.stop != Stop.DONE)
+                spent = routing.Spending(
+                    transcript.total_cost([each.cost for each in attempt.replies]), attempt.seconds
+                )
+                failed, largest = halt.stop != Stop.DONE, self.models[-1].name
+                routing.record_outcome(transaction, self.task.kind, attempt.model, failed, spent, largest)
             if halt.stop == Stop.DONE and isinstance(check, str):
                 evidence.adopt(transaction, attempt.branch, check)
 
@@ -341,6 +345,7 @@ def _result_of(workspace: Workspace, task: AgentTask) -> Result:
         steps=task.steps,
         input_tokens=sum(each.input_tokens for each in usage),
         output_tokens=sum(each.output_tokens for each in usage),
+        cached_tokens=sum(each.cached_tokens for each in usage),
         cost=transcript.total_cost([each.cost for each in usage]),
         seconds=round(sum(attempt.seconds for attempt in task.attempts), 3),
         words=words,

@@ -61,6 +61,8 @@ class Tier:
 
     def __init__(self, given: object, settings: Mapping[str, Any], price_list: Mapping[str, routing.Price]) -> None:
         self._settings = cast(ai.ModelSettings, {"max_retries": 0, **settings})  # the retries are ours, and journaled
+        if "cache" not in (getattr(given, "settings", None) or {}):  # each step sends all of the one before it again
+            self._settings.setdefault("cache", True)
         self._prices = price_list
         self._is_ours = isinstance(given, str)
         self._model: Model | None = None

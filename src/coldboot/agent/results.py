@@ -84,6 +84,7 @@ class Result:
     output_tokens: int
     cost: float | None  # in US dollars; None if a price is unknown
     seconds: float
+    cached_tokens: int = 0  # of the input, read from the provider's cache
     words: str | None = field(default=None, repr=False)  # the answer itself if it is text, and else its description
     _value: Any = field(default=None, repr=False, compare=False)
     _unreadable: Error | None = field(default=None, repr=False, compare=False)

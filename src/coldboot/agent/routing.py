@@ -1,8 +1,10 @@
 """Cheap first: which models a task is offered to, what their replies cost, and the report on both.
 
-A model that keeps failing a kind of task is skipped for it, and now and then given another try. Each pair of a kind
-and a model has one key, written in the same entry as the outcome that moved it. So a decision reads one key for each
-model, however long the journal is. The report reads the journal, and loads no model library and no value.
+A model that keeps failing a kind of task, or costs more than it saves, is skipped for it and now and then tried again.
+Each pair of a kind and a model has one key, written in the same entry as the outcome that moved it. So a decision
+reads one key for each model, however long the journal is.
+
+The report reads the journal, and loads no model library and no value.
 """
 
 import json
@@ -32,26 +34,64 @@ GENERAL = "general"  # the kind of a task that names none
 TRACK_RECORDS = Space("standing", history=True, kept=True)
 PATIENCE = 5  # failures in a row before the first skip; a model that is right two times in three seldom has as many
 LONGEST_REST = 32  # tasks
+_FADING = 0.95  # so that the last twenty attempts or so decide
+_BEARABLE_LOSS = 2  # in attempts of the largest model: a few early failures may be chance
+_SHORTEST_SECONDS = 1  # to time a quicker attempt would measure the machine
 _LONGEST_KIND = 200
-_COUNTS = ("served", "attempts", "failed", "skipped", "input_tokens", "output_tokens")
+_COUNTS = ("served", "attempts", "failed", "skipped", "input_tokens", "cached_tokens", "output_tokens")
 
 
 # Skipping
 
 
+class Spending(NamedTuple):
+    """What an attempt cost. `dollars` is None if a price is unknown."""
+
+    dollars: float | None = None
+    seconds: float = 0.0
+
+
 @dataclass(frozen=True)
 class TrackRecord:
-    """How one model has fared lately at one kind of task."""
+    """How one model has fared lately at one kind of task. In the sums, each attempt weighs less than the next."""
 
     failures: int = 0  # in a row
     rest: int = 0  # how many more tasks it sits out
+    rests: int = 0  # how often it has sat out since it last paid
+    attempts: float = 0.0
+    successes: float = 0.0
+    seconds: float = 0.0
+    dollars: float | None = 0.0
 
-    def after_attempt(self, *, failed: bool) -> "TrackRecord":
-        """One success clears its record. Each further failure doubles the rest."""
+    def after_attempt(self, *, failed: bool, spent: Spending, largest: "TrackRecord") -> "TrackRecord":
+        """A failure sends it to rest if it keeps failing or does not pay, each time for twice as long."""
+        now = TrackRecord(
+            failures=self.failures + 1 if failed else 0,
+            attempts=self.attempts * _FADING + 1,
+            successes=self.successes * _FADING + (not failed),
+            seconds=self.seconds * _FADING + spent.seconds,
+            dollars=None if spent.dollars is None else (self.dollars or 0) * _FADING + spent.dollars,
+        )
+        if now.failures < PATIENCE and now.loss(largest) <= _BEARABLE_LOSS:
+            return now
         if not failed:
-            return TrackRecord()
-        failures = self.failures + 1
-        return TrackRecord(failures, 0 if failures < PATIENCE else min(2 << (failures - PATIENCE), LONGEST_REST))
+            return replace(now, rests=self.rests)
+        rests = max(self.rests, now.failures - PATIENCE)  # an earlier coldboot counted only those
+        return replace(now, rest=min(2 << rests, LONGEST_REST), rests=rests + 1)
+
+    def loss(self, largest: "TrackRecord") -> float:
+        """What its attempts cost less what its successes saved, in attempts of the largest model.
+
+        Where the largest has no price or is free, as a local one is, the cost is time.
+        """
+        if largest.dollars and self.dollars is not None:
+            return self.dollars / largest.dollars * largest.attempts - self.successes
+        if largest.seconds > largest.attempts * _SHORTEST_SECONDS:
+            return self.seconds / largest.seconds * largest.attempts - self.successes
+        return 0.0
+
+
+_NOTHING = Spending()
 
 
 def check_kind(kind: object) -> str:
@@ -68,15 +108,22 @@ def skipped_models(transaction: Transaction, kind: str, names: Sequence[str]) ->
             record = replace(record, rest=record.rest - 1)
             _write(transaction, kind, name, record)
             when = f"after {record.rest} more" if record.rest else "on the next"
-            skipped[name] = f"it failed its last {record.failures} tasks of kind {kind!r}, and is tried again {when}"
+            why = (
+                f"failed its last {record.failures}"
+                if record.failures >= PATIENCE
+                else "has cost more than it saved on"
+            )
+            skipped[name] = f"it {why} tasks of kind {kind!r}, and is tried again {when}"
     return skipped
 
 
-def record_outcome(transaction: Transaction, kind: str, name: str, failed: bool) -> None:
+def record_outcome(
+    transaction: Transaction, kind: str, name: str, failed: bool, spent: Spending = _NOTHING, largest: str = ""
+) -> None:
     """Count an attempt that ended on the model's own merits, which an unreachable server is not."""
     before = _read(transaction, check_kind(kind), name)
-    if (after := before.after_attempt(failed=failed)) != before:
-        _write(transaction, kind, name, after)
+    other = _read(transaction, kind, largest) if largest not in ("", name) else TrackRecord()
+    _write(transaction, kind, name, before.after_attempt(failed=failed, spent=spent, largest=other))
 
 
 def _read(transaction: Transaction, kind: str, name: str) -> TrackRecord:
@@ -182,6 +229,7 @@ class ModelReport:
     output_tokens: int
     cost: float | None  # in US dollars; None if a price is unknown
     seconds: float
+    cached_tokens: int = 0  # of the input, read from the provider's cache
 
 
 @dataclass(frozen=True)
@@ -200,6 +248,7 @@ class RoutingReport:
     cost_always_largest: float | None  # an estimate, unless the largest model worked on every task
     saving: float | None  # as a fraction of that; below 0 if the cascade cost more
     notes: list[str]  # what is estimated or unknown
+    cached_tokens: int = 0
 
 
 def report(
@@ -254,6 +303,7 @@ class _Tally:
         for reply in task.replies:
             model = self._models[reply.model]
             model.counts.update(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
+            model.counts.update(cached_tokens=reply.cached_tokens)
             model.cost = total_cost([model.cost, self._priced(reply.model, reply, reply.cost)])
             self._guessed_replies += reply.estimated
         self._add_to_baseline(task)
@@ -295,6 +345,7 @@ class _Tally:
             tiers=tiers,
             input_tokens=sum(tier.input_tokens for tier in tiers),
             output_tokens=sum(tier.output_tokens for tier in tiers),
+            cached_tokens=sum(tier.cached_tokens for tier in tiers),
             cost=cost,
             cost_always_largest=self._on_largest,
             saving=1 - cost / self._on_largest if cost is not None and self._on_largest else None,

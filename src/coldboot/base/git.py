@@ -146,3 +146,12 @@ def run(
 def tracks(folder: Path) -> bool:
     """Whether git tracks any file below this folder. False where there is no repository or no git."""
     return bool(run(folder.parent, "ls-files", "--", folder.name).out)
+
+
+ONLY_NAMES = ("-z", "--root", "-m", "--relative", "--no-renames", "--no-show-signature", "--name-only", "--format=")
+
+
+def stashed(project: Path, *paths: str) -> set[str]:
+    """The files under these paths that any stash holds."""
+    answer = run(project, "log", *ONLY_NAMES, "--walk-reflogs", "refs/stash", "--", *paths, timeout=300)
+    return set(answer.out.split("\0"))

@@ -172,6 +172,7 @@ def _show_result(cli: Invocation, result: "Result") -> None:
     cli.show(fields | {"value": value}, plain if result.ok else "")
     cost = "an unknown cost" if result.cost is None else f"${result.cost:.4f}"
     tokens = counted(result.input_tokens + result.output_tokens, "token")
+    tokens += f" ({result.cached_tokens:,} from the cache)" if result.cached_tokens else ""
     say(f"Run {result.run}: {counted(result.steps, 'step')}, {tokens}, {cost}.")
     say(result.message if result.ok else f"Error: {result.message}\nHint: {result.hint or ''}")
 
@@ -224,11 +225,11 @@ def routing(cli: Invocation, prices: tuple[str, ...], **which: Any) -> None:
 
 
 def _routed(found: "RoutingReport") -> list[str]:
-    heads = ["model", "served", "share", "attempts", "failed", "skipped", "tokens in", "tokens out", "cost"]
+    heads = ["model", "served", "share", "attempts", "failed", "skipped", "tokens in", "cached", "tokens out", "cost"]
     rows = [
         [
             *(tier.model, tier.served, f"{tier.share:.0%}", tier.attempts, tier.failed, tier.skipped),
-            *(f"{tier.input_tokens:,}", f"{tier.output_tokens:,}", _dollars(tier.cost)),
+            *(f"{tier.input_tokens:,}", f"{tier.cached_tokens:,}", f"{tier.output_tokens:,}", _dollars(tier.cost)),
         ]
         for tier in found.tiers
     ]

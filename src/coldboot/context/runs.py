@@ -3,6 +3,7 @@
 import builtins
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from coldboot.base.errors import NotFound, Refused
 from coldboot.base.text import some
@@ -12,11 +13,13 @@ from coldboot.context.work import BOOT
 from coldboot.effects.ledger import StoreLedger
 from coldboot.project import turns, unfinished
 from coldboot.project.changes import Inspection
-from coldboot.runtime.inspection import diff
 from coldboot.store.model import check_count, check_key
 from coldboot.store.runs import CLOSED, DIED, OPEN, RUN_START, Run, RunState, is_conversation
 from coldboot.store.session import Session
 from coldboot.store.transaction import retried
+
+if TYPE_CHECKING:
+    from coldboot.runtime.inspection.diff import Diff
 
 _STATUSES = {RunState.IDLE: "idle", RunState.WORKING: "working", RunState.PAUSED: "paused", RunState.DIED: DIED}
 _EVERY = 1 << 62
@@ -52,7 +55,7 @@ class Comparison:
     a: RunDetail
     b: RunDetail
     files: dict[str, str] | None  # those that booted differently: added, removed or changed; None if unknown
-    state: diff.Diff | None  # from the end of a to the end of b; None unless both ran here
+    state: "Diff | None"  # from the end of a to the end of b; None unless both ran here
 
 
 class RunLog:
@@ -118,6 +121,8 @@ class RunLog:
             for name in first.files | second.files
             if first.files.get(name) != second.files.get(name)
         }
+        from coldboot.runtime.inspection import diff
+
         state = diff.diff(self._store, f"run:{first.id}", f"run:{second.id}") if first.began and second.began else None
         return Comparison(first, second, files if first.boot and second.boot else None, state)
 

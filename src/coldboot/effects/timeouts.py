@@ -1,14 +1,15 @@
 """A call that timed out or was cancelled may go on in another thread. This finds that work, and waits for its end."""
 
-import gc
 import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import FrameType
+
+from coldboot.base import collector
 
 _GAVE_UP = re.compile(r"timed?[ _-]?out|deadline|cancel", re.IGNORECASE)
 _POOL_LOOPS = {
@@ -46,23 +47,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def work_in_threads(*, with_this_one: bool = False) -> set[FrameType]:
     """For each thread, the frame that lasts as long as its present work: a pool's one task, or else the thread."""
-    with _without_collection():
+    # In Python 3.11, a collection while another thread's frame is being read lets that thread free the frame.
+    with _reading_frames, collector.paused():
         frames = sys._current_frames()
         own = frames.pop(threading.get_ident()).f_back
         return set(filter(None, map(_work, [*frames.values(), own if with_this_one else None])))
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """In Python 3.11, a collection while another thread's frame is being read lets that thread free the frame."""
-    with _reading_frames:
-        was_on = gc.isenabled()
-        try:
-            gc.disable()
-            yield
-        finally:
-            if was_on:
-                gc.enable()
 
 
 def _work(frame: FrameType | None) -> FrameType | None:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING, Any
 
 from coldboot.base import git
 from coldboot.files import worktree
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 FILE = ".gitignore"
 _ALWAYS = b"__pycache__/\nnode_modules/\n"
@@ -53,7 +54,7 @@ class Ignores:
                 return any(spec.match_file(prefix + path + ending) for prefix, spec in self._outer)
             folder = worktree.split(folder)[0]
 
-    def _read_specs(self, folder: str) -> list[GitIgnoreSpec]:
+    def _read_specs(self, folder: str) -> "list[GitIgnoreSpec]":
         path, whole = worktree.joined(folder, FILE), os.path.join(self._project, folder)
         nested = _content(f"{whole}/.git/info/exclude") if folder else b""
         return [spec_of(each) for each in {nested + b"\n" + _content(f"{whole}/{FILE}"), *self._earlier(path)}]
@@ -63,7 +64,7 @@ class Ignores:
         return git.checkout_of(Path(self._project))
 
     @cached_property
-    def _outer(self) -> list[tuple[str, GitIgnoreSpec]]:
+    def _outer(self) -> "list[tuple[str, GitIgnoreSpec]]":
         """The rules from outside the project, each with the path from its own folder to the project."""
         found, project = [("", spec_of(_ALWAYS))], Path(self._project)
         if checkout := self._checkout:
@@ -88,8 +89,10 @@ class Ignores:
         return found
 
 
-def spec_of(content: bytes) -> GitIgnoreSpec:
+def spec_of(content: bytes) -> "GitIgnoreSpec":
     """As git does, it passes over a line that is no pattern."""
+    from pathspec import GitIgnoreSpec  # which is slow to import
+
     patterns: list[Any] = []
     for line in content.decode("utf-8-sig", "surrogateescape").splitlines():
         with suppress(ValueError):

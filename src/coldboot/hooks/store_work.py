@@ -38,7 +38,7 @@ from coldboot.store.callers import CHECKING_VARIABLE
 from coldboot.store.cells import CELL_VARIABLE
 from coldboot.store.kinds import Facts, Quoting
 from coldboot.store.runs import CLOSED, conversation_id
-from coldboot.store.session import Session
+from coldboot.store.session import Participant, Session
 from coldboot.workspace import projects
 from coldboot.workspace.facade import Workspace
 from coldboot.workspace.internals import internals
@@ -95,7 +95,9 @@ def answer_in_child(call: HookCall) -> Answer | None:
         call.problems.append(describe(error))
 
     def in_child() -> tuple[Answer | None, list[str], dict[str, Any]]:
-        return StoreWork(call, settings).answer(), call.problems, call.conversation.changes()
+        answer = (event := StoreWork(call, settings)).answer()
+        event.take_in_the_rest()
+        return answer, call.problems, call.conversation.changes()
 
     answer, call.problems, learnt = run_in_child(in_child, _seconds_to_wait(call, settings))
     call.conversation.save(learnt)
@@ -129,6 +131,7 @@ class StoreWork:
         self._project = call.place.project
         self._settings = settings
         self._notices: list[str] = []
+        self._participants: Sequence[Participant] = ()
         self._is_overridden = False  # if so, holding the action back would waste the override
         self._state.run = self._run = conversation_id(call.client.name, call.event.conversation)
         self._state.actor = self._state.actor or os.environ.get("COLDBOOT_ACTOR") or call.client.name
@@ -174,7 +177,25 @@ class StoreWork:
 
     @cached_property
     def _ws(self) -> Workspace:
-        return projects.open(self._project, actor=self._state.actor, run=self._run, count_tokens=self._count)
+        ws = projects.open(self._project, actor=self._state.actor, run=self._run, count_tokens=self._count)
+        self._participants = internals(ws).session.participants
+        for participant in self._participants:
+            participant.is_in_a_hurry = True
+        return ws
+
+    def take_in_the_rest(self) -> None:
+        """After the answer: have another process read what the mirror put off."""
+        if (
+            self._event.kind == EventKind.START
+            and any(each.has_put_off for each in self._participants)
+            and not os.fork()
+        ):
+            try:
+                system.detach(_LONGEST_LIFE)
+                with projects.open(self._project, actor=self._state.actor) as ws:
+                    internals(ws).session.refresh()
+            finally:
+                os._exit(0)
 
     @property
     def _session(self) -> Session:

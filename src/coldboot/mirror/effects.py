@@ -17,7 +17,7 @@ from coldboot.effects.keys import alias_of, hash_of
 from coldboot.effects.model import DONE, FAILED, PENDING, UNKNOWN
 from coldboot.effects.register import EFFECTS, attempts_behind, is_blank
 from coldboot.mirror.cards import ENTRY, Card, CardKind, Taken, broken, own_entry, redacted, versions_in
-from coldboot.mirror.folder import label_in, slug
+from coldboot.mirror.folder import MANY, label_in, slug
 from coldboot.store.model import Version, check_key
 from coldboot.store.queries import NEWEST, Snapshot
 
@@ -74,7 +74,7 @@ class EffectCards(CardKind):
         """Whether a file that cannot be read has the name of one that would block this key."""
         spellings = key, alias_of(key)
         labels = {slug(f"{status} {each}") for status in (PENDING, DONE, UNKNOWN) for each in spellings}
-        return label_in(file, self.name) in {"many", *labels}
+        return label_in(file, self.name) in {MANY, *labels}
 
     def _shares_results(self) -> bool:
         with suppress(BadInput):

@@ -28,6 +28,9 @@ MAX_DEPTH = 8
 _DRAFT = ".writing.tmp"
 _AGAIN = "-again"
 _OUR_NAME = re.compile(r"(.*/\d{6}-([a-z]+)-)(?:([^/]*)-)?([0-9a-f]{16}(?:-\d+)?\.md)")
+MANY = "many"  # the label of a file with several cards
+PACKS = f"{HISTORY}/*-{MANY}-*-0*.md"  # as a pathspec
+_PACK_NAME = re.compile(rf"-{MANY}-[0-9a-f]{{16}}-0(\d{{1,12}})\.md$")
 _EVENT = struct.Struct("iIII")  # inotify(7): watch, mask, cookie, length of the name
 _CHANGES = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800  # modify, attrib, moves, create, deletes
 _MANY_FILES = 100
@@ -68,6 +71,24 @@ def label_in(file: str, kind: str) -> str | None:
     """The label in a file's name, or None if it is not one of our files of that kind."""
     found = _OUR_NAME.fullmatch(file)
     return found[3] or "" if found and found[2] == kind else None
+
+
+def kind_in(file: str) -> str | None:
+    found = _OUR_NAME.fullmatch(file)
+    return found[2] if found else None
+
+
+def pack_name(first: str, span: int) -> str:
+    """The name of a pack that begins with the cards of this file, and ends with those of the entry `span` later."""
+    found = _OUR_NAME.fullmatch(first)
+    assert found
+    return f"{found[1]}{MANY}-{found[4][:16]}-0{span}.md"
+
+
+def span_in(file: str) -> int:
+    """How many entries after its first a pack ends, or 0 for another file. The parts of one entry have no zero."""
+    found = _PACK_NAME.search(file)
+    return int(found[1]) if found else 0
 
 
 def relabelled(file: str, label: str) -> str:
@@ -210,6 +231,11 @@ def _without_links(path: str, flags: int) -> int:
 
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size}.{status.st_mtime_ns}.{status.st_ctime_ns}"
+
+
+def size_in(stamp: str) -> int:
+    size = stamp.partition(".")[0]
+    return int(size) if size.isdecimal() else 0
 
 
 def _counts(name: str) -> bool:

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from coldboot.base.text import one_line
-from coldboot.context.handoff import MAX_CHARACTERS, OWN_PARTS, attach_words
 from coldboot.memory.notes.note import stored_time
 from coldboot.mirror.cards import EDIT, HANDOFF_TITLES, Card, CardFacts, CardKind, Taken, broken, redacted
 from coldboot.store.kinds import ABSENT, Kind
@@ -49,6 +48,8 @@ class HandoffCards(CardKind):
             raise broken("its key is not a time and a run, such as 20260301T093000000000Z-r1")
 
     def _value(self, card: Card) -> dict[str, Any]:
+        from coldboot.context.handoff import MAX_CHARACTERS  # here, since every read imports this module
+
         words = {name: redacted(card.get(name)) or None for name in _WORDS}
         if max(len(each or "") for each in (card.text, *words.values())) > MAX_CHARACTERS:
             raise broken(f"a handoff holds at most {MAX_CHARACTERS:,} characters")
@@ -73,6 +74,8 @@ class HandoffCards(CardKind):
 
     def _take(self, card: Card) -> None:
         """Each handoff has an entry of its own, so that it can be erased alone."""
+        from coldboot.context.handoff import attach_words
+
         key, value = self.subject(card), self._value(card)
         with self.session.begin() as transaction:
             current = transaction.get(HANDOFFS, key)
@@ -101,5 +104,7 @@ class HandoffCards(CardKind):
 
 
 def _has_its_words(snapshot: Snapshot, key: str) -> bool:
+    from coldboot.context.handoff import OWN_PARTS
+
     versions = snapshot.history(HANDOFFS, key)
     return all(any(part.name in OWN_PARTS for part in snapshot.parts(each.seq)) for each in versions)

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,6 +49,7 @@ class GitMirror(Participant):
         self._config, self._history = f"{project}/{FOLDER}/config.toml", f"{project}/{HISTORY}"
         self._switch: tuple[object, bool] = (None, False)
         self._warned: set[str] = set()
+        self._has_written = False
 
     @property
     def is_on(self) -> bool:
@@ -73,8 +74,12 @@ class GitMirror(Participant):
     def before_read(self) -> list[str]:
         if not self.is_on:
             return []
+        from coldboot.mirror.sync import PUT_OFF
+
         try:
-            return self._warn_once(self._sync.take_in_for_a_reader(self._warn_once))
+            sentences = self._sync.take_in_for_a_reader(self._warn_once, in_a_hurry=self.is_in_a_hurry)
+            self.has_put_off = any(each.endswith(PUT_OFF) for each in sentences)
+            return self._warn_once(sentences)
         except StoreError as error:
             return self._warn_once([f"The mirror was not taken in. {error} {error.hint}"])
 
@@ -83,7 +88,7 @@ class GitMirror(Participant):
             self._write_out()
 
     def write_back(self, run: str | None, *, with_outputs: bool) -> None:
-        self._write_out()
+        self._write_out(is_pause=True)
         if not (mode := _git_mode()):
             return
         with self._repository(run) as repository:
@@ -144,12 +149,22 @@ class GitMirror(Participant):
     def _take_in(self) -> None:
         self._warn_once(self._sync.take_in(self._warn_once))
 
-    def _write_out(self) -> None:
+    def before_close(self) -> None:
+        if self._has_written and self.is_on:
+            from coldboot.mirror.packing import AT_A_PAUSE
+
+            with suppress(Error):  # the files are whole as they are
+                self._sync.pack(AT_A_PAUSE)
+
+    def _write_out(self, *, is_pause: bool = False) -> None:
         if self.is_on:
+            from coldboot.mirror.packing import AT_A_PAUSE, WHILE_AT_WORK
             from coldboot.mirror.sync import behind
 
+            self._has_written = True
             try:
                 problems = self._sync.write_out()
+                self._sync.pack(AT_A_PAUSE if is_pause else WHILE_AT_WORK)
             except StoreError as error:
                 problems = [behind(error)]
             self._warn_once(problems)

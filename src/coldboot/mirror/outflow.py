@@ -9,11 +9,20 @@ from coldboot.base import git
 from coldboot.base.errors import BadInput, StoreError
 from coldboot.base.text import one_line
 from coldboot.effects.clones import TAKEN_IN
-from coldboot.mirror import cards
+from coldboot.mirror import cards, packing
 from coldboot.mirror.cards import ENTRY, Card, redacted
 from coldboot.mirror.files import CardFiles, Erasure
-from coldboot.mirror.folder import HistoryFolder, beside_stashed, file_name, originals_of, run_folder
-from coldboot.mirror.state import SyncState
+from coldboot.mirror.folder import (
+    MANY,
+    PACKS,
+    HistoryFolder,
+    beside_stashed,
+    file_name,
+    originals_of,
+    run_folder,
+    span_in,
+)
+from coldboot.mirror.state import LooseFile, SyncState, digest_of
 from coldboot.seals.kinds import SEAL, files_of
 from coldboot.store import chain
 from coldboot.store.erasure import ERASE, EraseFacts
@@ -22,9 +31,7 @@ from coldboot.store.location import HISTORY
 from coldboot.store.model import HANDOFFS, EntryRow
 from coldboot.store.queries import Snapshot
 
-_CARDS_A_FILE = 250
-_CHARACTERS_A_FILE = 256 << 10
-_NAMES = ("-z", "--root", "-m", "--relative", "--no-renames", "--no-show-signature", "--name-only", "--format=")
+_EVERY_COMMIT = ("--exclude=refs/stash", "--all", "--full-history")
 
 
 class Outflow:
@@ -43,6 +50,7 @@ class Outflow:
         self._store = files.session.store
         self._since = since
         self._kinds = {kind.space.name: kind for kind in files.kinds.values()}
+        self._loose: list[LooseFile] = []
         self._adopts = False  # whether the entries of removed worktrees count as ours
 
     def refill(self) -> None:
@@ -53,6 +61,7 @@ class Outflow:
     def run(self) -> None:
         last = self._pass(self._since or 0, None)
         self._state.expect(self.expected)
+        self._state.add_loose(self._loose)
         self._state.set_written(last)
 
     def repeat(self, entries: set[int]) -> None:
@@ -60,6 +69,7 @@ class Outflow:
         self._adopts = True
         if entries:
             self._pass(min(entries) - 1, entries)
+            self._state.add_loose(self._loose)
 
     def _pass(self, last: int, only: set[int] | None) -> int:
         """Returns the last entry. What has been erased since is taken out again, whichever entries are written."""
@@ -75,12 +85,20 @@ class Outflow:
                 if is_ours and kind.mirrored and (only is None or row.seq in only):
                     made = list(self._files_of(snapshot, row))
             for file, content in made:
-                self.write(file, content, row.seq)
+                if self._since is not None or self._files.folder.exists(file) or not self._is_packed(row, file):
+                    self.write(file, content, row.seq)
             last = row.seq
         if erasures:
             self._state.expect(self.expected)  # a file may get a new name
             self.unpurged = self._files.purge(erasures)
         return last
+
+    @cached_property
+    def _packed(self) -> set[str]:
+        return packing.packed_entries(self._files.folder) | self.git.packed
+
+    def _is_packed(self, row: EntryRow, file: str) -> bool:
+        return row.commit_id in self._packed and packing.is_packable(file)
 
     def _is_ours(self, facts: Facts) -> bool:
         """Whether an entry's files belong in this worktree."""
@@ -118,7 +136,7 @@ class Outflow:
         first = snapshot.first(run=row.run) if row.run else None
         folder = run_folder((first or entry).at, redacted(row.run) or None)
         for kind, found in by_kind.items():
-            label = kind.label(found[0]) if len(found) == 1 else "many"
+            label = kind.label(found[0]) if len(found) == 1 else MANY
             for number, content in enumerate(_bundles(found)):
                 yield f"{HISTORY}/{folder}/{file_name(entry.at, kind.name, label, row.commit_id, number)}", content
 
@@ -134,7 +152,9 @@ class Outflow:
         self.expected[file] = seq
         if not folder.exists(file):
             folder.make()
-            self._state.saw({file: folder.write(file, content.encode())})
+            self._state.saw({file: (written := folder.write(file, content.encode()))})
+            if seq and packing.is_packable(file) and len(packing.entries_in(content)) == 1:
+                self._loose.append(LooseFile(file, seq, digest_of(written.data)))
             self.written += 1
 
 
@@ -143,7 +163,7 @@ def _bundles(found: list[Card]) -> Iterator[str]:
     pieces: list[str] = []
     length = 0
     for piece in map(cards.render, found):
-        if pieces and (len(pieces) == _CARDS_A_FILE or length + len(piece) > _CHARACTERS_A_FILE):
+        if pieces and (len(pieces) == packing.MOST_CARDS or length + len(piece) > packing.MOST_CHARACTERS):
             yield "\n".join(pieces)
             pieces, length = [], 0
         pieces.append(piece)
@@ -171,7 +191,7 @@ def recover(files: CardFiles, state: SyncState, may_be_gone: Callable[[str], boo
         folder.remove(copy)
     outflow = Outflow(files, state, None)
     uncommitted = {file: seq for file, seq in lost.items() if file not in outflow.git.ever}
-    outflow.repeat(set(filter(None, uncommitted.values())))
+    outflow.repeat({seq + more for file, seq in uncommitted.items() if seq for more in range(span_in(file) + 1)})
     for file, content in _retold(files, {file for file, seq in uncommitted.items() if not seq}):
         outflow.write(file, content, 0)
     state.expect_only(kept | outflow.expected)
@@ -214,7 +234,7 @@ class _InGit:
     @cached_property
     def ever(self) -> set[str]:
         """Those in any commit. A missing one is on another branch or was deleted on purpose, and is not written."""
-        answer = self._log("--exclude=refs/stash", "--all", "--full-history")
+        answer = git.run(self._project, "log", *git.ONLY_NAMES, *_EVERY_COMMIT, "--", HISTORY, timeout=300)
         if not answer.ok and git.in_repository(self._project):
             raise StoreError(
                 f"git cannot say which files of {HISTORY}/ were committed: {one_line(answer.error, 300)}",
@@ -224,7 +244,14 @@ class _InGit:
 
     @cached_property
     def stashed(self) -> set[str]:
-        return set(self._log("--walk-reflogs", "refs/stash").out.split("\0"))
+        return git.stashed(self._project, HISTORY)
 
-    def _log(self, *words: str) -> git.GitResult:
-        return git.run(self._project, "log", *_NAMES, *words, "--", HISTORY, timeout=300)
+    @cached_property
+    def packed(self) -> set[str]:
+        """The commit ids of the entries in any pack of any commit."""
+        if not any(map(span_in, self.ever)):
+            return set()
+        words = "--patch", "--text", "--no-ext-diff", "--no-textconv", "--no-color", "--root", "-m", "--format="
+        return set(
+            packing.entries_in(git.run(self._project, "log", *words, *_EVERY_COMMIT, "--", PACKS, timeout=300).out)
+        )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
@@ -19,12 +20,25 @@ _FEW_LOOKUPS = 200
 _BASIS_BYTES = 64
 
 
+class LooseFile(NamedTuple):
+    """A file that this worktree wrote, and that may yet be packed."""
+
+    file: str
+    seq: int  # its first entry
+    digest: str
+
+
+def digest_of(data: bytes) -> str:
+    return xxh3_128_hexdigest(data)
+
+
 class SyncState:
     """A folder in state/, with these files.
 
     written: the last entry that the mirror's files reflect.
     seen: a log of the files whose content the journal has, each with its stamp and its hash.
     expected: a log of the files to write again if they vanish before git has them.
+    loose, new: logs of the files that may yet be packed. Those in `new` have not been considered.
     basis: the journal's head when any of these last changed.
     census: the `FolderCache`.
     """
@@ -34,6 +48,7 @@ class SyncState:
         self._folder = state / (f"mirror{cache_key}-{worktree}" if worktree else f"mirror{cache_key}")
         self._written, self._log = self._folder / "written", self._folder / "seen"
         self._basis, self._expected = self._folder / "basis", self._folder / "expected"
+        self._loose, self._new = self._folder / "loose", self._folder / "new"
         self.folder_cache = self._folder / "census"
         self._cache_key = cache_key
         self._lookups = 0
@@ -62,7 +77,7 @@ class SyncState:
         _overwrite(self._basis, line.encode().ljust(_BASIS_BYTES))
 
     def clear(self) -> None:
-        for file in (self.folder_cache, self._log, self._written, self._expected):
+        for file in (self.folder_cache, self._log, self._written, self._expected, self._loose, self._new):
             file.unlink(missing_ok=True)
         vars(self).pop("_seen", None)
 
@@ -90,6 +105,40 @@ class SyncState:
 
     def expect_only(self, files: Mapping[str, int]) -> None:
         disk.replace(self._expected, _listed(files))
+
+    def add_loose(self, files: list[LooseFile]) -> None:
+        if files:
+            with self._new.open("a") as log:
+                log.writelines(f"\n{each.seq} {each.digest} {each.file}" for each in files)
+
+    def new_files(self) -> int:
+        with suppress(FileNotFoundError):
+            return self._new.read_bytes().count(b"\n")
+        return 0
+
+    def loose(self) -> list[LooseFile]:
+        lines = [line for log in (self._loose, self._new) if log.exists() for line in log.read_text().split("\n")]
+        fields = (line.split(" ") for line in lines)
+        return [LooseFile(each[2], int(each[0]), each[1]) for each in fields if len(each) == 3 and each[0].isdecimal()]
+
+    def set_loose(self, files: list[LooseFile]) -> None:
+        self._new.unlink(missing_ok=True)
+        self.add_loose(files)
+        if files:
+            self._new.replace(self._loose)
+        else:
+            self._loose.unlink(missing_ok=True)
+
+    def replace_files(self, gone: set[str], pack: str, seq: int, content: FileContent) -> None:
+        """Note that a pack has taken the place of these files."""
+        self.expect_only({file: each for file, each in self.expected().items() if file not in gone} | {pack: seq})
+        with suppress(FileNotFoundError):
+            starts = {b"[" + json.dumps(file).encode() for file in gone}
+            lines = self._log.read_bytes().splitlines(keepends=True)
+            self._log.write_bytes(b"".join(line for line in lines if line.partition(b", ")[0] not in starts))
+        for file in gone:
+            vars(self).get("_seen", {}).pop(file, None)
+        self.saw({pack: content})
 
     @cached_property
     def _seen(self) -> dict[str, tuple[str, str]]:
@@ -121,11 +170,11 @@ class SyncState:
         return (seen := self._last_seen(file)) is not None and seen[0] == stamp
 
     def has_content(self, file: str, content: FileContent) -> bool:
-        return (seen := self._last_seen(file)) is not None and seen[1] == xxh3_128_hexdigest(content.data)
+        return (seen := self._last_seen(file)) is not None and seen[1] == digest_of(content.data)
 
     def saw(self, contents: dict[str, FileContent]) -> None:
         loaded = vars(self).get("_seen", {})  # a process that only writes never loads it
-        news = {file: (content.stamp, xxh3_128_hexdigest(content.data)) for file, content in contents.items()}
+        news = {file: (content.stamp, digest_of(content.data)) for file, content in contents.items()}
         if lines := [_line(file, *seen) for file, seen in news.items() if loaded.get(file) != seen]:
             loaded.update(news)
             with self._log.open("a") as log:

@@ -1,8 +1,9 @@
 """Keeping a worktree's files and the journal in step, one process at a time. `outflow.py` writes the files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from coldboot.base import git, locks
 from coldboot.base.errors import Busy, Error, StoreError
 from coldboot.base.text import counted, one_line
 from coldboot.effects.register import key_on_record
+from coldboot.mirror import packing
 from coldboot.mirror.cards import Card
 from coldboot.mirror.effects import EffectCards
 from coldboot.mirror.files import CardFiles, Erasure
-from coldboot.mirror.folder import FileContent, Watcher
+from coldboot.mirror.folder import FileContent, Watcher, kind_in, size_in
 from coldboot.mirror.outflow import Outflow, recover
 from coldboot.mirror.state import SyncState
 from coldboot.store import erasure, ledger_mark, location, state_folder
@@ -27,7 +29,12 @@ from coldboot.store.transaction import retried
 
 ACTOR = "mirror"
 ERASURE = Kind("mirror.erase", Facts, "What another clone had erased was erased here too.")
-_BYTES_AT_ONCE = 4 << 20
+PUT_OFF = (
+    "of notes and effects are still being read, so some are missing here or out of date. `coldboot status` waits for "
+    "them, and shows any effect in doubt."
+)
+_BYTES_AT_ONCE, _BYTES_IN_A_HURRY = 4 << 20, 1 << 20
+_ABOUT_RULES = re.compile(rb"^(?:rule|retired|forgotten|erased): ", re.MULTILINE)
 
 _Batch = dict[str, tuple[FileContent, list[Card]]]  # by file
 
@@ -76,6 +83,14 @@ class Sync:
         with self._alone():
             return self._write_out()
 
+    def pack(self, least: int) -> None:
+        """Join loose files, if there are that many new ones."""
+        with translated(self._state_folder):
+            if self.state.new_files() < least:
+                return
+        with suppress(Busy), self._alone(0), self.state.lock("git", seconds=0):  # it can wait for the next time
+            packing.pack(self._files, self.state)
+
     def _write_out(self) -> list[str]:
         since = self.state.written()
         if since == (head := self._store.head()):
@@ -94,7 +109,7 @@ class Sync:
         with self._alone():
             return self._catch_up(warn)
 
-    def take_in_for_a_reader(self, warn: Callable[[list[str]], object]) -> list[str]:
+    def take_in_for_a_reader(self, warn: Callable[[list[str]], object], *, in_a_hurry: bool) -> list[str]:
         """`take_in`, which waits only a moment for the lock: its holder may be stopped, and twice does no harm."""
         with ExitStack() as stack:
             stack.enter_context(locks.briefly())
@@ -105,17 +120,17 @@ class Sync:
                 state = SyncState(self._state_folder, self._store.worktree, self._store.cache_key, read_only=True)
                 with translated(self._history):
                     self._files.folder.check()
-                    return _Intake(self._files, state).run()
+                    return _Intake(self._files, state).run(in_a_hurry=in_a_hurry)
             self._was_busy = False
-            return self._catch_up(warn)
+            return self._catch_up(warn, in_a_hurry=in_a_hurry)
 
-    def _catch_up(self, warn: Callable[[list[str]], object]) -> list[str]:
+    def _catch_up(self, warn: Callable[[list[str]], object], *, in_a_hurry: bool = False) -> list[str]:
         try:
             with translated(self._history):
                 warn(self._write_out())
         except StoreError as error:
             warn([behind(error)])
-        return self._intake.run()
+        return self._intake.run(in_a_hurry=in_a_hurry)
 
     def unreadable(self, key: str) -> list[str]:
         """The files that were skipped, and that by their names may block this key."""
@@ -127,6 +142,7 @@ class Sync:
             outflow = Outflow(self._files, self.state, None if self._files.folder.exists(location.HISTORY) else 0)
             self._files.folder.make()
             outflow.refill()
+        self.pack(packing.AT_A_PAUSE)
         return outflow.written
 
     def is_contested(self, key: str) -> bool:
@@ -161,14 +177,16 @@ class _Intake:
     def skipped(self) -> list[str]:
         return list(self._skipped)
 
-    def run(self) -> list[str]:
-        """Returns a sentence for each file that is being skipped."""
+    def run(self, *, in_a_hurry: bool = False) -> list[str]:
+        """Returns a sentence for each file that is being skipped, and one if some were put off."""
         try:
             stamps, may_be_gone = self._watcher.look([*self._skipped, *self._again])
             self._skipped = {file: each for file, each in self._skipped.items() if stamps.get(file) == each[0]}
             self._again, self.waiting = set(), set()
             changed = {file: stamp for file, stamp in stamps.items() if not self._state.has_stamp(file, stamp)}
-            for batch in self._batches(changed):
+            put_off = self._can_wait(changed) if in_a_hurry else set()
+            self._again |= put_off
+            for batch in self._batches({file: stamp for file, stamp in changed.items() if file not in put_off}):
                 self._take(batch)
             if not self._state.read_only:
                 self._recover(may_be_gone)
@@ -176,7 +194,25 @@ class _Intake:
         except BaseException:
             self._watcher.lose_track()
             raise
-        return [sentence for _, sentence in self._skipped.values()]
+        sentences = [sentence for _, sentence in self._skipped.values()]
+        return [f"{counted(len(put_off), 'file')} {PUT_OFF}", *sentences] if put_off else sentences
+
+    def _can_wait(self, changed: dict[str, str]) -> set[str]:
+        """If there is too much to read, as in a fresh clone: the effects, and the notes that bear on no rule."""
+        if sum(map(size_in, changed.values())) < _BYTES_IN_A_HURRY:
+            return set()
+
+        def may_bear_on_a_rule(file: str) -> bool:
+            with suppress(Error):
+                return bool((content := self._files.folder.read(file)) and _ABOUT_RULES.search(content.data))
+            return True
+
+        kinds = {file: kind_in(file) for file in changed}
+        return {
+            file
+            for file, kind in kinds.items()
+            if kind == "effect" or (kind == "note" and not may_bear_on_a_rule(file))
+        }
 
     def _recover(self, may_be_gone: Callable[[str], bool] | None) -> None:
         if self._adopts and self._state.adopt(partial(git.is_removed_worktree, self._files.session.project)):

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 from coldboot.base import config, secrets, text
 from coldboot.base.errors import BadInput, NotFound, Refused
 from coldboot.base.text import inert, one_line, some, storable
-from coldboot.files import accounts
 from coldboot.project.checked_branch import environment_for_check
 from coldboot.project.suspicion import DIFF, Doubt, Examiner, is_accepted
 from coldboot.project.tree import CoveredFiles, Tree, TreeSnapshot, is_pattern
@@ -345,6 +344,8 @@ def _examined(
     if not has_passed:
         return examiner.after_failure(earlier, output, transaction)
     is_redefined = bool(earlier and earlier["definition"] != check.digest)
+    from coldboot.files import accounts
+
     by_an_agent = is_redefined and accounts.is_an_agents(session, config.NAME)
     found = examiner.after_pass(earlier, last.origin if last else 0, output, agent_redefined=by_an_agent)
     if examiner.diff:

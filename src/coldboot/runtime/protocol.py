@@ -126,6 +126,12 @@ class Host(Protocol):
     def put(self, data: Bytes) -> str:
         """Add a blob, and return its address."""
 
+    def put_list(self, addresses: list[str]) -> str:
+        """Return one address that stands for these blobs, in their order."""
+
+    def listed(self, address: str) -> list[str]:
+        """The reverse of `put_list`."""
+
     def claim(self, path: str, is_whole: bool, keeper: str) -> str:
         """Say that a file is about to be written, and learn if that is refused. `kernel/writes.py` has the rest."""
 
@@ -202,6 +208,7 @@ class UnitWrite(TypedDict):
 
     address: str
     blobs: list[str]
+    fingerprint: str | None  # of its bytes, where its address depends on its history too
     members: dict[str, Member]
     imported: bool  # the value is found by name, so binding it again changes nothing
 

@@ -10,11 +10,24 @@ from dataclasses import dataclass
 from coldboot.base.errors import BadInput, Conflict, Refused
 from coldboot.store import chain
 from coldboot.store.kinds import GC, Facts, Kind
-from coldboot.store.model import BRANCHES, EVERY_BRANCH, MAIN, MERGED, Author, Point, Scope, Space, Version, check_key
+from coldboot.store.model import (
+    BRANCHES,
+    EVERY_BRANCH,
+    MAIN,
+    MERGED,
+    Author,
+    Point,
+    Record,
+    Scope,
+    Space,
+    Version,
+    check_key,
+)
 from coldboot.store.queries import Snapshot
 from coldboot.store.store import Store
 from coldboot.store.transaction import Transaction, who_changed
 
+FINGERPRINT = "fingerprint"  # in the value of a record that has blobs
 EITHER = "either"  # begins the tag of a value, such as a random stream, of which either side's is as good
 _SEEN = "seen"
 
@@ -201,7 +214,15 @@ def _same(snapshot: Snapshot, first: Version | None, second: Version | None) -> 
     one, other = snapshot.read(first), snapshot.read(second)
     if one.erased or other.erased:
         return False
-    return one.blobs == other.blobs if one.blobs else chain.to_json(one.value) == chain.to_json(other.value)
+    if not one.blobs:
+        return chain.to_json(one.value) == chain.to_json(other.value)
+    return one.blobs == other.blobs or have_one_fingerprint(one, other)
+
+
+def have_one_fingerprint(one: Record, other: Record) -> bool:
+    """Whether two records say that they have the same bytes, though different edits cut those into different blobs."""
+    first, second = (each.value.get(FINGERPRINT) if isinstance(each.value, dict) else None for each in (one, other))
+    return first is not None and first == second
 
 
 # Undo and restore

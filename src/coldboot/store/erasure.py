@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from coldboot.base.errors import BadInput, DiskFull, Refused
-from coldboot.store import chain, search, tree
+from coldboot.store import blob_lists, chain, search, tree
 from coldboot.store.branches import FORK, MERGE, RESTORE, UNDO
 from coldboot.store.kinds import GC, Facts, GcFacts, Kind, may_have
 from coldboot.store.model import BRANCHES, HANDOFFS, MAIN, NOTES, Author, Part, Space, Version
@@ -112,6 +112,7 @@ def erase(store: Store, author: Author, seq: int, on_commit: Callable[[int], Non
                 hint="Wait for it, or end its process, then erase it.",
             )
         transaction.erase(reach.parts)
+        erased_blobs = blob_lists.reachable((each for part in reach.parts.values() for each in part.blobs), store.blob)
         try:
             if reach.parts:
                 transaction.commit(ERASE, f"erased entry {seq}", EraseFacts(target=seq))
@@ -124,7 +125,7 @@ def erase(store: Store, author: Author, seq: int, on_commit: Callable[[int], Non
         seq=transaction.seq,
         entries=sorted({each for each, _ in reach.parts}),
         names=reach.names,
-        shared_with=_entries_with_blobs(store, {address for part in reach.parts.values() for address in part.blobs}),
+        shared_with=_entries_with_blobs(store, erased_blobs),
         read_by=reach.read_by,
         effects=effects,
     )
@@ -216,9 +217,15 @@ def _versions_with_content(snapshot: Snapshot, space: Space, key: str) -> list[V
 def _entries_with_blobs(store: Store, addresses: set[str]) -> list[int]:
     if not addresses:
         return []
-    with store._backend.reading() as reader:
-        lists = reader.journal.blob_lists()
-        return sorted({seq for seq, listed in lists if not addresses.isdisjoint(chain.addresses_in(listed))})
+    sharing, apart = set[int](), set[str]()
+    with store.snapshot() as snapshot:
+        for seq, listed in list(snapshot._reader.journal.blob_lists()):
+            needed = blob_lists.reachable(chain.addresses_in(listed), snapshot.blob, apart)
+            if addresses.isdisjoint(needed):
+                apart |= needed
+            else:
+                sharing.add(seq)
+    return sorted(sharing)
 
 
 # gc
@@ -272,7 +279,8 @@ def _unused_values(snapshot: Snapshot, cutoff: int) -> tuple[list[Place], int]:
                 freed_blobs.update(part.blobs)
             else:
                 kept_blobs.update(part.blobs)
-    size += sum(map(snapshot._reader.blobs.size, freed_blobs - kept_blobs))
+    kept_blobs = blob_lists.reachable(kept_blobs, snapshot.blob)
+    size += sum(map(snapshot._reader.blobs.size, blob_lists.reachable(freed_blobs, snapshot.blob, kept_blobs)))
     return sorted(blob_counts, key=blob_counts.__getitem__, reverse=True), size
 
 

@@ -39,7 +39,9 @@ class Migration:
     convert: Callable[[Writer], None] | None = None  # what is the same on both. It may be run again
 
 
-MIGRATIONS: list[Migration] = []  # the first leads to format 2
+MIGRATIONS = [  # the first leads to format 2
+    Migration("lists of blobs"),  # nothing stored changes, but an older gc would drop what a list holds
+]
 
 
 def current() -> int:

@@ -135,6 +135,9 @@ class Participant:
     to roll their files back, and in history, since it holds content that the journal only vouches for.
     """
 
+    is_in_a_hurry = False  # set by a hook, which has to answer in time: `before_read` may then put off a backlog
+    has_put_off = False
+
     # A cell
 
     def cell_begin(self, cell: OpenCell) -> None:
@@ -184,6 +187,9 @@ class Participant:
 
     def write_back(self, run: str | None, *, with_outputs: bool) -> None:
         """A handoff is durable and sealed. Pass it on, or raise. It may be called again for the same one."""
+
+    def before_close(self) -> None:
+        """The workspace is about to be closed."""
 
     def after_erase(self, entries: Collection[int]) -> list[int]:
         """Remove what is kept outside the store for these entries. Returns others that hold some of the same."""

@@ -14,8 +14,8 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
 from coldboot.base.errors import Conflict, Damaged, NotFound, Refused, refuse_in_fork
-from coldboot.store import blobs, chain, search
-from coldboot.store.backend import Offer, PartRow, Query, Unchanged, Writer
+from coldboot.store import blob_lists, blobs, chain, search
+from coldboot.store.backend import Offer, PartRow, Query, StoredBlob, Unchanged, Writer
 from coldboot.store.kinds import GC, F, Facts, Kind
 from coldboot.store.model import (
     BRANCHES,
@@ -94,6 +94,8 @@ class Transaction:
         self._conflicting_facts: set[str] = set()
         self._parts: list[Part] = []
         self._erasures: list[tuple[int, int]] = []
+        self._added: set[str] = set()  # the blobs whose bytes it was given
+        self._listed: set[str] = set()  # the blobs in the lists that it has added
         self._staging = store._backend.stage()
         self.seq: int | None = None  # its entry, once that is durable
         self.is_over = False  # its block has ended, though a task that began in it may go on
@@ -202,13 +204,31 @@ class Transaction:
             raise ValueError(f"A blob holds at most {blobs.MAX_BLOB_BYTES} bytes: cut it into chunks.")
         refuse_in_fork(self._pid)
         address = blobs.address_of(data)
-        if self._staging.read(address) is None and not self._is_stored(address):
+        if address not in self._staging and not self._is_stored(address):
             self._staging.add(address, blobs.pack(data))
+        self._added.add(address)
         return address
+
+    def add_list(self, addresses: Sequence[str]) -> str:
+        """One address that stands for all of these blobs, in their order. `blob_lists.unfold` gives them back."""
+        if any(map(blobs.is_list, addresses)):
+            raise ValueError("A list is made from plain blobs.")
+        refuse_in_fork(self._pid)
+        lists = blob_lists.fold(addresses)
+        with self.store._backend.reading() as reader:
+            missing = set(reader.blobs.missing(list(lists)))
+        for address, content in lists.items():
+            # Only those over bytes that were given anew are read: that is how a damaged value is assigned again.
+            if address in missing or not self._added.isdisjoint(chain.addresses_in(content)):
+                self._added.add(address)
+                if address not in self._staging and (address in missing or not self._is_stored(address)):
+                    self._staging.add(address, StoredBlob(False, content))
+        self._listed.update(addresses, lists)
+        return next(reversed(lists))
 
     def _is_stored(self, address: str) -> bool:
         with self.store._backend.reading() as reader, suppress(Damaged):  # a damaged copy must not stand in for it
-            return reader.blobs.has(address) and blobs.unpack(address, reader.blobs.get(address)) is not None
+            return blobs.unpack(address, reader.blobs.get(address)) is not None
         return False
 
     def blob(self, address: str) -> Bytes:
@@ -303,7 +323,7 @@ class Transaction:
     def _keys_depended_on(self) -> list[Unchanged] | None:
         """The checks below, as conditions on keys. None if it needs a check or a write that is more than that."""
         writes, branch = self._writes, self.author.branch
-        named = [*(part.blobs for part in self._parts), *(write.blobs for write in writes.values())]
+        named = [*(part.blobs for part in self._parts), *(write.blobs for write in writes.values()), self._listed]
         if (
             self._erasures
             or self._conflicting_entries
@@ -418,8 +438,8 @@ class Transaction:
 
     def _check_blobs(self, writer: Writer, parts: list[Part]) -> None:
         """That the stored blobs which its parts name are still there."""
-        addresses = {blob for part in parts for blob in part.blobs if blob not in self._staging}
-        for address in writer.blobs.missing(list(addresses)) if addresses else ():
+        addresses = [blob for blob in self._listed.union(*(part.blobs for part in parts)) if blob not in self._staging]
+        for address in writer.blobs.missing(addresses) if addresses else ():
             if not writer.blobs.has(address):
                 raise _stale("Stored data that this work builds on was erased")
             raise blobs.damaged_blob(address, "is missing, so nothing was committed")
@@ -454,7 +474,8 @@ def who_changed(queries: Queries, versions: list[Version]) -> str:
 
 
 def _unneeded_blobs(writer: Writer) -> list[str]:
-    needed = {address for _, listed in writer.journal.blob_lists() for address in chain.addresses_in(listed)}
+    named = {address for _, listed in writer.journal.blob_lists() for address in chain.addresses_in(listed)}
+    needed = blob_lists.reachable(named, Snapshot(writer).blob)
     return [address for address in writer.blobs.addresses() if address not in needed]
 
 

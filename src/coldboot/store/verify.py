@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from coldboot.base.errors import Damaged
-from coldboot.store import blobs, chain, search, tree
+from coldboot.store import blob_lists, blobs, chain, search, tree
 from coldboot.store.backend import PartRow
 from coldboot.store.erasure import ERASE, ERASED_AGAIN, Links
 from coldboot.store.kinds import GC, Kind
@@ -17,6 +17,7 @@ from coldboot.store.store import Store
 
 Progress = Callable[[int, int], None]
 MAX_PROBLEMS = 100
+_MOST_REMEMBERED = 100_000
 _REBUILD = "`coldboot gc` builds it again."
 
 
@@ -117,6 +118,7 @@ class _Pass:
         self._expected: Counter[str] = Counter()
         self._bad_blobs: dict[str, str] = {}
         self._named_bad_blobs: set[str] = set()
+        self._sound_lists: set[str] = set()  # all that these hold is there, so the versions that share one skip it
         self._emptied: Counter[int] = Counter()  # how many parts name each entry as the one that erased them
         self._erasers: dict[int, int] = {}  # entries whose copies had to go, each with the last entry that required it
 
@@ -147,11 +149,20 @@ class _Pass:
             parts = self._snapshot.parts(row.seq)
             if parts[1].content.get("erased"):  # which reaches back into what was checked
                 return False
-            for address in {each for part in parts for each in part.blobs}:
+            for address in self._needed_by(each for part in parts for each in part.blobs):
                 self._snapshot.blob(address)
+                self._note_sound([address])
             last = Head(row.seq, row.hash)
             self._advance()
         return last == self._head
+
+    def _needed_by(self, addresses: Iterable[str]) -> list[str]:
+        return sorted(blob_lists.reachable(addresses, self._snapshot.blob, self._sound_lists))
+
+    def _note_sound(self, addresses: list[str]) -> None:
+        if len(self._sound_lists) > _MOST_REMEMBERED:
+            self._sound_lists.clear()
+        self._sound_lists.update(filter(blobs.is_list, addresses))
 
     def _advance(self) -> None:
         self._done += 1
@@ -228,13 +239,16 @@ class _Pass:
         for before, part in zip([parts[0], *parts], parts, strict=False):
             if not part.blobs:
                 continue
-            bad = [address for address in part.blobs if address in self._bad_blobs]
+            needed = self._needed_by(part.blobs)
+            bad = [address for address in needed if address in self._bad_blobs]
             self._named_bad_blobs.update(bad)
-            if bad := bad or self._blobs.missing(part.blobs):
+            if bad := bad or self._blobs.missing(needed):
                 is_value = part.name == chain.VALUE and before.name == chain.WRITE
                 owner = f"{before.content['space']} {before.content['key']!r}" if is_value else part.name
                 first = self._bad_blobs.get(bad[0], f"Blob {bad[0][:12]} is missing.")
-                yield f"Entry {seq}: {owner} has {len(bad)} damaged of {len(part.blobs)} blobs. {first}"
+                yield f"Entry {seq}: {owner} has {len(bad)} damaged of {len(needed)} blobs. {first}"
+            else:
+                self._note_sound(needed)
 
     # Erasures
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from coldboot.base.errors import NotFound
 from coldboot.context.window.contents import RENDER, RenderFacts
 from coldboot.runtime.host.lineage import builds_of, later_build, lineage_of, present_version
-from coldboot.runtime.host.records import VARIABLES, is_derived, written_by
+from coldboot.runtime.host.records import VARIABLES, is_derived, outlined, written_by
 from coldboot.runtime.host.variables import Variable, variable_of
 from coldboot.runtime.inspection import diff
 from coldboot.store.model import MAIN, Entry, Point, Record
@@ -65,12 +65,12 @@ def variable(request: PageRequest) -> PageData:
         "variable": variable_of(request.session, record, build),
         "remark": present.remark if present and is_present else record.value["lost"],
         "written": version.seq,
-        "outline": record.value.get("outline") or {},
+        "outline": outlined(store, record)["outline"],
         "entry": entry,
         "code": record.value["recipe"] if builds else store.content(entry.seq, "code"),
         "code_in": written_by(record),
         "builds": [(request.entry(seq), each["about"]["summary"]) for seq, each in builds.items()],
-        "change": diff.compare(VARIABLES, name, earlier, record) if earlier and not is_rebuilt else None,
+        "change": diff.compare(store, VARIABLES, name, earlier, record) if earlier and not is_rebuilt else None,
         "lineage": request.sound(lineage_of, store, entry.seq, name),
         "figures": _figures(request, entry, name, record),
     }

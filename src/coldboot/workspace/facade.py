@@ -11,14 +11,8 @@ from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from coldboot.base.disk import AnyPath, absolute
 from coldboot.effects.model import Effect
-from coldboot.effects.once import Effects
-from coldboot.effects.restricted import ReplayLedger
 from coldboot.files.participant import FileRecord
-from coldboot.runtime.host.cell_entries import Cell
-from coldboot.runtime.host.runtime import Runtime
-from coldboot.runtime.host.variables import Variable
-from coldboot.runtime.inspection import diff, replay
-from coldboot.store import archive, blocks, branches, cells, erasure, location
+from coldboot.store import blocks, branches, cells, erasure, location
 from coldboot.store.journal import Journal
 from coldboot.store.kv import KeyValues
 from coldboot.store.model import check_key
@@ -38,6 +32,7 @@ if TYPE_CHECKING:
     from coldboot.context.why import Why
     from coldboot.context.window import Window
     from coldboot.context.window.edit import Summarise
+    from coldboot.effects.once import Effects
     from coldboot.files.files import Files
     from coldboot.guards.guards import Guards
     from coldboot.inbox.inbox import Inbox
@@ -53,7 +48,13 @@ if TYPE_CHECKING:
     from coldboot.project.reviews import Reviews
     from coldboot.project.status import Status
     from coldboot.project.tasks import Tasks
+    from coldboot.runtime.host.cell_entries import Cell
+    from coldboot.runtime.host.runtime import Runtime
+    from coldboot.runtime.host.variables import Variable, Variables
+    from coldboot.runtime.inspection.diff import Diff
+    from coldboot.runtime.inspection.replay import Replay
     from coldboot.seals.seals import Seals
+    from coldboot.store.archive import ExportHeader
     from coldboot.workspace import aio_types
     from coldboot.workspace.tenants import Tenants
 
@@ -87,16 +88,26 @@ class Workspace:
     def __init__(self, inner: Internals) -> None:
         self._internals = inner
         self._session, self._store, self._ledger = inner.session, inner.store, inner.ledger
-        self._runtime, self._count = inner.runtime, inner.count_tokens
-        self.vars = self._part(
-            copy(inner.runtime.variables)
-        )  # the finalizer holds the runtime, which must not hold this
+        self._count = inner.count_tokens
         self.kv = self._part(KeyValues(inner.session))
-        self.effects = self._part(Effects(inner.ledger, lambda: not cells.calling()))
         self.journal = self._part(Journal(inner.session))
         inner.connection.join()
         # At exit too, so that a run whose process simply ends is not taken for one that died.
-        self._finalizer = weakref.finalize(self, inner.connection.leave, inner.runtime, inner.session.runs)
+        self._finalizer = weakref.finalize(self, inner.connection.leave, inner.on_demand, inner.session.runs)
+
+    @property
+    def _runtime(self) -> "Runtime":
+        return self._internals.runtime
+
+    @cached_property
+    def vars(self) -> "Variables":
+        return self._part(copy(self._runtime.variables))  # the finalizer holds the runtime, which must not hold this
+
+    @cached_property
+    def effects(self) -> "Effects":
+        from coldboot.effects.once import Effects
+
+        return self._part(Effects(self._ledger, lambda: not cells.calling()))
 
     @cached_property
     def files(self) -> "Files":
@@ -235,8 +246,12 @@ class Workspace:
     def close(self) -> None:
         """End the worker and let go of the store. An open run becomes idle."""
         self._session.require("close")
-        self._session.is_closed = True
-        self._finalizer()
+        try:
+            for participant in () if self._session.is_closed else self._session.participants:
+                participant.before_close()
+        finally:
+            self._session.is_closed = True
+            self._finalizer()
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:
@@ -251,7 +266,7 @@ class Workspace:
 
     # Runtime
 
-    def exec(self, code: str, *, timeout: float | None = None) -> Cell:
+    def exec(self, code: str, *, timeout: float | None = None) -> "Cell":
         """Run code as one transaction. An exception in the code is a result, and rolls the cell back.
 
         Raises:
@@ -259,7 +274,7 @@ class Workspace:
         """
         return self._runtime.exec(code, timeout)
 
-    async def aexec(self, code: str, *, timeout: float | None = None) -> Cell:
+    async def aexec(self, code: str, *, timeout: float | None = None) -> "Cell":
         """`exec` without blocking the event loop. Cancelling it stops the cell and rolls it back."""
         if self._internals.runtime_kind == "inline":
             cells.watch_shared_threads()
@@ -269,7 +284,7 @@ class Workspace:
         """Let cells use a live object of the host's. It is described at boot, and never stored or rolled back."""
         self._runtime.provide(name, obj, doc)
 
-    def derive(self, name: str, code: str, *, files: Iterable[AnyPath] = ()) -> Variable:
+    def derive(self, name: str, code: str, *, files: Iterable[AnyPath] = ()) -> "Variable":
         """Keep a variable as its recipe. It is built now, and again on first use after a restart or a changed input."""
         return self._runtime.derive(name, code, files)
 
@@ -334,9 +349,11 @@ class Workspace:
         return self._rewind(done, self._ledger.register.dispatched_since(seq, self.branch))
 
     def _rewind(self, done: branches.Rewound, effects: list[Effect]) -> Rewind:
+        from coldboot.runtime.inspection import diff
+
         return Rewind(done.seq, done.target, diff.shown_names(done.keys), effects)
 
-    def diff(self, a: int | str, b: int | str | None = None) -> diff.Diff:
+    def diff(self, a: int | str, b: int | str | None = None) -> "Diff":
         """What changed from `a` to `b`: entries, branches, runs or dates. No value is loaded.
 
         Given only an entry or a run, it says what that changed by itself.
@@ -363,6 +380,8 @@ class Workspace:
         """
         self._session.require("merge")
         done = branches.merge(self._store, self._session.author(), name, prefer)
+        from coldboot.runtime.inspection import diff
+
         return Merge(done.seq, diff.shown_names(done.keys), done.conflicts)
 
     def drop(self, name: str) -> None:
@@ -372,16 +391,19 @@ class Workspace:
 
     def replay(
         self, run: str, *, confirm: bool = False, timeout: float | None = None, progress: Progress | None = None
-    ) -> replay.Replay:
+    ) -> "Replay":
         """Run a run's cells again on a scratch branch, and report where the outcome differs.
 
         Effects and provided functions return what was recorded, or raise. A cell's own file and network calls do
         happen again, which is what `confirm=True` accepts.
         """
         self._session.require("replay")
+        from coldboot.effects.restricted import ReplayLedger
+        from coldboot.runtime.inspection import replay
+
         replay.require_consent(confirm)
 
-        def make_runtime(scratch: Session, sandboxed: bool) -> Runtime:
+        def make_runtime(scratch: Session, sandboxed: bool) -> "Runtime":
             kind = "sandbox" if sandboxed or self._internals.runtime_kind == "sandbox" else "worker"
             scratch.rights = replace(scratch.rights, rehearses_notes=True)
             return runtime_for(scratch, kind, ReplayLedger(scratch), self._count)
@@ -396,7 +418,8 @@ class Workspace:
         from coldboot.context.boot import boot
 
         self._session.require("boot")
-        return boot(self._session, self._ledger, self._runtime.descriptions, self._count, job, budget)
+        runtime = self._internals.on_demand.made
+        return boot(self._session, self._ledger, runtime.descriptions if runtime else {}, self._count, job, budget)
 
     def handoff(self, text: str | None = None) -> "Handoff":
         """Close the run with a note for the next. Without text, it is written from the journal."""
@@ -466,7 +489,7 @@ class Workspace:
 
     def export(
         self, file: AnyPath, *, files: bool = False, conversations: bool = False, progress: Progress | None = None
-    ) -> archive.ExportHeader:
+    ) -> "ExportHeader":
         """Write the workspace, as of one moment, to one file. Others can go on writing.
 
         The recorded bytes of `files`, and `conversations`, go in only if asked for. The result's `left_out` says so.

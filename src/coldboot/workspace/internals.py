@@ -16,13 +16,36 @@ if TYPE_CHECKING:
     from coldboot.store.store import Store
 
 
+class RuntimeOnDemand:
+    """A workspace's runtime, which is made on first use: most commands run no cell, and need not import one."""
+
+    def __init__(self, make: Callable[[], "Runtime"]) -> None:
+        self._make = make
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self.made: Runtime | None = None
+
+    def get(self) -> "Runtime":
+        if self.made is None:
+            with self._lock:
+                self.made = self.made or self._make()
+                if self._is_closed:
+                    self.made.close()
+        return self.made
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self.made:
+            self.made.close()
+
+
 @dataclass(frozen=True)
 class Internals:
     """What a workspace is made of."""
 
     session: "Session"
     ledger: "StoreLedger"
-    runtime: "Runtime"
+    on_demand: "RuntimeOnDemand"
     runtime_kind: str  # inline, worker or sandbox
     count_tokens: Callable[[str], int]
     connection: "SharedStore"
@@ -30,6 +53,10 @@ class Internals:
     @property
     def store(self) -> "Store":
         return self.session.store
+
+    @property
+    def runtime(self) -> "Runtime":
+        return self.on_demand.get()
 
 
 class _Workspace(Protocol):
@@ -56,7 +83,7 @@ class SharedStore:
         with self._lock:
             self._users += 1
 
-    def leave(self, runtime: "Runtime", runs: "Runs") -> None:
+    def leave(self, runtime: RuntimeOnDemand, runs: "Runs") -> None:
         runtime.close()
         with self._lock:
             self._users -= 1

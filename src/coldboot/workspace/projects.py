@@ -13,9 +13,7 @@ from coldboot.base.errors import BadInput, Refused, refused_in_cell
 from coldboot.base.rights import ROLLOUT_SERVICES, Rights
 from coldboot.effects.continuity import reconcile_import
 from coldboot.effects.model import Effect
-from coldboot.effects.restricted import RehearsalLedger
-from coldboot.runtime.host.records import RUNS_CODE
-from coldboot.store import archive, location
+from coldboot.store import location
 from coldboot.store.cells import CELL_VARIABLE, require_person
 from coldboot.store.location import Location
 from coldboot.store.model import JOBS, ROUTINES, check_key
@@ -30,6 +28,7 @@ from coldboot.workspace.wiring import assemble, session_in
 
 if TYPE_CHECKING:
     from coldboot.project.commits import CommitVerdict
+    from coldboot.store.archive import ExportHeader
 
 ROLLOUT_ACTOR = "rollout"  # it is in no run, which keeps rollouts out of the handoff of whoever is training
 _RUNTIMES = ("inline", "worker", "sandbox")
@@ -137,6 +136,8 @@ def rehearsal(
     inner = internals(real)
     rights = Rights(ROLLOUT_SERVICES, inner.session.rights.sandbox, rehearses_notes=True, is_rollout=True)
     session = Session(real.path, inner.store, Runs(inner.store, ROLLOUT_ACTOR, None), branch, rights)
+    from coldboot.effects.restricted import RehearsalLedger
+
     rollout = assemble(inner.connection, session, runtime, inner.count_tokens, RehearsalLedger(session, asked))
     rollout.runtime.keeps_files = False
     for name, thing in {**{name: _Withheld(name) for name in inner.runtime.provided}, **tools}.items():
@@ -189,7 +190,7 @@ def import_(
     store: str | None = None,
     tenant: str | None = None,
     progress: Progress | None = None,
-) -> archive.ExportHeader:
+) -> "ExportHeader":
     """Make an export the workspace of the project in `path`. All of it is checked before anything is changed.
 
     Stored values are pickles, so they need `trust`. An existing workspace needs `replace`, and its effects are kept.
@@ -218,6 +219,9 @@ def import_(
                 store.write(lambda _: None)  # which raises its flags
             else:
                 exports.take_in(where.project, store, records)
+
+    from coldboot.runtime.host.records import RUNS_CODE
+    from coldboot.store import archive
 
     risks = dict.fromkeys(RUNS_CODE, "stored values, which are pickles and can run any code when a cell uses them")
     risks |= dict.fromkeys((ROUTINES.name, JOBS.name), "jobs, whose commands a worker would run")

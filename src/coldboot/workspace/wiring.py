@@ -5,20 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coldboot.base import config, system
 from coldboot.base.errors import Error, Refused
 from coldboot.base.rights import SERVICES, Rights
 from coldboot.effects.continuity import Continuity
 from coldboot.effects.ledger import StoreLedger
-from coldboot.effects.restricted import SandboxLedger
 from coldboot.files.participant import FileRecord
 from coldboot.memory.conversations.participant import ConversationRecord
 from coldboot.mirror.mirror import GitMirror
-from coldboot.runtime.host.runtime import Runtime, Wiring
-from coldboot.runtime.host.variables import Variables
-from coldboot.runtime.inspection import diff
 from coldboot.store import location
 from coldboot.store.callers import CHECKING_VARIABLE
 from coldboot.store.journal import Journal
@@ -26,9 +22,11 @@ from coldboot.store.kv import KeyValues
 from coldboot.store.runs import Runs
 from coldboot.store.session import Session
 from coldboot.store.store import Store
-from coldboot.workspace.current import install_cell_workspace
-from coldboot.workspace.internals import Internals, SharedStore
+from coldboot.workspace.internals import Internals, RuntimeOnDemand, SharedStore
 from coldboot.workspace.memory import notes_of
+
+if TYPE_CHECKING:
+    from coldboot.runtime.host.runtime import Runtime
 
 _MOST_ROWS_FOR_A_SANDBOX = 1_000_000
 
@@ -66,11 +64,19 @@ def assemble(
     connection: SharedStore, session: Session, kind: str, count: Callable[[str], int], ledger: StoreLedger | None = None
 ) -> Internals:
     ledger = ledger or StoreLedger(session)
-    return Internals(session, ledger, runtime_for(session, kind, ledger, count), kind, count, connection)
+    runtime = RuntimeOnDemand(partial(runtime_for, session, kind, ledger, count))
+    if kind != "inline":  # so that a sandbox that cannot be had is refused at once
+        runtime.get()
+    return Internals(session, ledger, runtime, kind, count, connection)
 
 
-def runtime_for(session: Session, kind: str, ledger: StoreLedger, count: Callable[[str], int]) -> Runtime:
+def runtime_for(session: Session, kind: str, ledger: StoreLedger, count: Callable[[str], int]) -> "Runtime":
     """A runtime whose cells have the services that the session's rights name."""
+    from coldboot.effects.restricted import SandboxLedger
+    from coldboot.runtime.host.runtime import Runtime, Wiring
+    from coldboot.runtime.host.variables import Variables
+    from coldboot.workspace.current import install_cell_workspace
+
     offered = {
         "ledger": SandboxLedger(ledger) if kind == "sandbox" else ledger,
         "vars": Variables(session, dict),
@@ -79,6 +85,8 @@ def runtime_for(session: Session, kind: str, ledger: StoreLedger, count: Callabl
 
     def call(service: str, /, *args: Any, **kwargs: Any) -> Any:
         if service == "workspace.diff":
+            from coldboot.runtime.inspection import diff
+
             return diff.diff(session.store, *args, **kwargs, branch=session.branch)
         if service == "records.query" and kind == "sandbox":
             _check_rows(kwargs.get("max_rows"))
@@ -104,6 +112,7 @@ def _made_on_use(name: str, session: Session, count: Callable[[str], int], *, se
         return Records(session)
     if name == "notes":
         return notes_of(session, count, with_conversations=sees_conversations)
+    from coldboot.runtime.host.variables import Variables
     from coldboot.seals.receipts import plain
     from coldboot.seals.seals import Seals
 

@@ -35,9 +35,11 @@ from coldboot.runtime.protocol import (
     is_variable_name,
     setting_key,
 )
-from coldboot.store.branches import EITHER
+from coldboot.store import blob_lists, chain
+from coldboot.store.branches import EITHER, FINGERPRINT
 from coldboot.store.kinds import ABSENT, EMPTY, Facts, Kind
 from coldboot.store.model import Author, Point, Record, Space
+from coldboot.store.queries import Queries
 from coldboot.store.session import Session
 from coldboot.store.store import Store
 from coldboot.store.transaction import Mode, Transaction
@@ -50,6 +52,7 @@ EXPORTS = Space("export")  # the names that active skills give
 BUILDS = Space("build", history=True)  # by a recipe's address: its last few builds, the newest first
 RUNS_CODE = [space.name for space in (VARIABLES, CLASSES, AMBIENT, IMPORTS, EXPORTS)]  # using them runs their author's
 _OF_SANDBOXES = "sandbox "  # before the keys of their settings and imports, which would steer a process outside
+_MOST_ITEMS_IN_A_RECORD = 8
 _KEPT_BUILDS = 4  # so that an undo, or work on another branch, does not make a description look stale
 
 
@@ -69,6 +72,14 @@ def is_in_heap(setting: object) -> bool:
 def written_by(record: Record) -> int:
     """The entry that gave a variable its value. A later one may have moved it to another unit, or put it back."""
     return int(record.value.get("since") or record.origin)
+
+
+def outlined(queries: Queries, record: Record) -> dict[str, Any]:
+    """A variable's record as a dict, with all of its outline."""
+    value: dict[str, Any] = record.value
+    if "blob" not in (outline := value["outline"]):
+        return value
+    return value | {"outline": json.loads(bytes(queries.blob(outline["blob"]))) | {"length": outline["length"]}}
 
 
 def address_of(record: Record) -> str:
@@ -137,6 +148,16 @@ class TransactionHost:
         except StoreError as error:
             self.fault = error
             raise
+
+    def put_list(self, addresses: list[str]) -> str:
+        try:
+            return self.transaction.add_list(addresses)
+        except StoreError as error:
+            self.fault = error
+            raise
+
+    def listed(self, address: str) -> list[str]:
+        return blob_lists.unfold(address, self.fetch)
 
     def claim(self, path: str, is_whole: bool, keeper: str) -> str:
         is_sound = "\0" not in path and (not path or path == os.path.normpath(f"/{path.lstrip('/')}"))
@@ -227,9 +248,12 @@ class TransactionHost:
     def _write(self, name: str, member: Member, unit: UnitWrite, mode: Mode) -> bool:
         """Returns whether its value changed."""
         space, key = self._place(name)
+        outline, outline_blobs = self._set_aside(member["outline"])
         record = self.marked(
-            {"unit": unit["address"], "about": member["about"], "outline": member["outline"], "lost": member["lost"]}
+            {"unit": unit["address"], "about": member["about"], "outline": outline, "lost": member["lost"]}
         )
+        if unit["fingerprint"] and not self.in_sandbox:
+            record[FINGERPRINT] = unit["fingerprint"]
         old = self.transaction.peek(space, key) if unit["imported"] or not member["changed"] else None
         if old and unit["imported"] and self._is_same_import(old, unit["address"]):
             return False
@@ -237,8 +261,15 @@ class TransactionHost:
             record["since"] = written_by(old)
         if unit["imported"] or space == AMBIENT:
             mode = Mode.IDEMPOTENT  # two cells that import the same module, or choose the same options, do not disagree
-        self._put(space, key, record, mode, unit["blobs"])
+        self._put(space, key, record, mode, [*unit["blobs"], *outline_blobs])
         return member["changed"]
+
+    def _set_aside(self, outline: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """Move the first items of a container to a blob, which its versions then share for as long as it only grows."""
+        if len(outline.get("items", ())) < _MOST_ITEMS_IN_A_RECORD:
+            return outline, []
+        address = self.put(chain.to_json({part: outline[part] for part in outline if part != "length"}).encode())
+        return {"length": outline["length"], "blob": address}, [address]
 
     def _put(self, space: Space, key: str, value: object, mode: Mode, blobs: Iterable[str] = ()) -> None:
         self.has_written_settings |= space == AMBIENT
@@ -278,6 +309,11 @@ class CopyingHost(TransactionHost):
         address = f"{len(self._blobs):064x}"
         self._blobs[address] = data
         return address
+
+    def put_list(self, addresses: list[str]) -> str:
+        lists = blob_lists.fold(addresses)
+        self._blobs |= lists
+        return next(reversed(lists))
 
     def fetch(self, address: str) -> Bytes:
         return self._blobs[address] if address in self._blobs else super().fetch(address)

@@ -17,7 +17,6 @@ from coldboot.runtime.host import records
 from coldboot.runtime.host.cell_entries import CELL, CellFacts
 from coldboot.runtime.host.lineage import Source, lineage_of
 from coldboot.runtime.host.records import VARIABLES, TransactionHost, is_derived, is_sandboxed, written_by
-from coldboot.runtime.kernel.namespace import make_main, own_objects
 from coldboot.runtime.protocol import RESERVED, BuildRecord, IsDerived, is_variable_name
 from coldboot.runtime.settings.process import ProcessState
 from coldboot.runtime.values.heap import Heap, roll_back, save
@@ -234,6 +233,8 @@ class Variables(MutableMapping[str, Any]):
 
     @cached_property
     def _heap(self) -> Heap:
+        from coldboot.runtime.kernel.namespace import make_main, own_objects  # a boot lists variables without it
+
         module = make_main(self._find_global)
         heap = Heap(vars(module), str(self._session.project), from_host=True)
         heap.anchor(own_objects(module))

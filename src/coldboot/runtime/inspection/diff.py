@@ -9,11 +9,11 @@ from coldboot.base import data
 from coldboot.base.errors import BadInput
 from coldboot.base.text import counted, some
 from coldboot.runtime.host import records
-from coldboot.runtime.host.records import AMBIENT, RUNS_CODE, VARIABLES, is_in_heap, written_by
+from coldboot.runtime.host.records import AMBIENT, RUNS_CODE, VARIABLES, is_in_heap, outlined, written_by
 from coldboot.runtime.inspection.outlines import IN_BLOCKS, NOT_COMPARED, UNSEEN, Gap, in_variable
 from coldboot.runtime.inspection.points import described, entry_named, resolve, run_named
 from coldboot.runtime.values.descriptions import preview
-from coldboot.store.branches import origin_of
+from coldboot.store.branches import have_one_fingerprint, origin_of
 from coldboot.store.kv import KV
 from coldboot.store.model import MAIN, MERGED, ROWS, EntryRow, Point, Record, Space, check_key
 from coldboot.store.queries import Queries, Snapshot
@@ -169,7 +169,7 @@ def _between(store: Queries, points: tuple[Point, Point], keys: list[_Key], whol
             versions = [snapshot.version(space, key, on=point) for point in points]
             if origin_of(versions[0]) != origin_of(versions[1]):
                 before, after = (snapshot.read(each) if each and each.tag is not None else None for each in versions)
-                changes.append(compare(space, key, before, after))
+                changes.append(compare(snapshot, space, key, before, after))
     return list(filter(None, changes))
 
 
@@ -203,7 +203,7 @@ def _with_stale(changes: list[Change], stale: Iterator[tuple[Record, list[str]]]
     return [*variables.values(), *(each for each in changes if each.kind != "variable")]
 
 
-def compare(space: Space, key: str, before: Record | None, after: Record | None) -> Change | None:
+def compare(queries: Queries, space: Space, key: str, before: Record | None, after: Record | None) -> Change | None:
     """How two versions of a record differ, or None if they do not."""
     sides = _summary(space, before), _summary(space, after)
     kind = _KINDS[space.name]
@@ -214,7 +214,9 @@ def compare(space: Space, key: str, before: Record | None, after: Record | None)
     elif space == VARIABLES or (space == AMBIENT and is_in_heap(before.value) and is_in_heap(after.value)):
         if written_by(before) == written_by(after) or before.value["unit"] == after.value["unit"]:
             return None
-        found = in_variable(before.value, after.value)
+        if have_one_fingerprint(before, after):
+            return None
+        found = in_variable(outlined(queries, before), outlined(queries, after))
     elif repr(before.value) == repr(after.value):
         return None
     elif space == KV:

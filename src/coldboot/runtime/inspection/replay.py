@@ -199,7 +199,7 @@ class _Player:
         written = {key for seq in seqs for key in _state_written_by(self._store, seq) if key[0] in (VARIABLES, KV)}
         for space, key in sorted(written, key=lambda each: (each[0].name, each[1])):
             before, after = (self._store.record(space, key, on=point) for point in points)
-            change = compare(space, key, before, after) if before or after else None
+            change = compare(self._store, space, key, before, after) if before or after else None
             if change and not (space == VARIABLES and before and after and self._loads_alike(before, after, seqs)):
                 yield f"{change.kind} {key}: " + "; ".join(change.details or [f"{change.before} -> {change.after}"])
 

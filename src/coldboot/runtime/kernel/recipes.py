@@ -7,7 +7,7 @@ have changed is checked by its fingerprint, so a recipe sees what the cell has d
 import copy
 import dis
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from inspect import CO_COROUTINE
@@ -24,7 +24,6 @@ from coldboot.runtime.protocol import (
     RESERVED,
     Build,
     BuildRecord,
-    Bytes,
     Changes,
     FileState,
     Recipe,
@@ -123,7 +122,7 @@ class RecipeBuilder:
     def copy(self, name: str, address: str) -> dict[str, str]:
         """Give the host a derived value, stored as units. Returns their addresses by name."""
         built = self._get(name, address)
-        return built.fingerprint.store(built.value, self._heap.host.put)
+        return built.fingerprint.store(built.value)
 
     def _get(self, name: str, address: str) -> _Built:
         self._refuse_cycle(name, self._stack)
@@ -415,10 +414,10 @@ class Fingerprint:
     def matches(self, value: object) -> bool:
         return [packed.fingerprint for _, packed in self._packed(value)] == self._digests
 
-    def store(self, value: object, put: Callable[[Bytes], str]) -> dict[str, str]:
+    def store(self, value: object) -> dict[str, str]:
         """Store the value. Returns the addresses of its unit, and of its classes that are stored nowhere else."""
-        with_data = self._heap.stores_data
-        units = [(group.values, packed.store(put, {}, with_data=with_data)) for group, packed in self._packed(value)]
+        host, with_data = self._heap.host, self._heap.stores_data
+        units = [(group.values, packed.store(host, with_data=with_data)) for group, packed in self._packed(value)]
         return {name: stored.address for names, stored in units for name in names}
 
     def _packed(self, value: object) -> Iterator[tuple[Group, PickledGroup]]:

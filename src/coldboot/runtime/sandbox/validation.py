@@ -23,6 +23,8 @@ from coldboot.runtime.protocol import (
     is_variable_name,
 )
 from coldboot.runtime.values.descriptions import MAX_CELLS, MAX_DEPTH, numbered
+from coldboot.runtime.values.units import blobs_of
+from coldboot.store.blobs import is_list
 
 _ADDRESS = re.compile("[0-9a-f]{64}")
 _LONGEST_NAME = 255
@@ -72,7 +74,7 @@ class _Data(TypedDict):
 
 class _Manifest(TypedDict):
     names: list[str]
-    stream: _Chunks
+    stream: _Chunks | str
     arrays: list[_Chunks]
     buffers: list[_Chunks]
     data: _Data
@@ -106,6 +108,10 @@ def _parts_due(code: str | BuildRequest) -> set[str]:
     if isinstance(code, BuildRequest):
         return {"copy" if code.wants_copy else "inputs"}
     return {"inputs", "value", "changes", "ambient", "imports"}
+
+
+def is_plain_address(text: str) -> bool:
+    return bool(_ADDRESS.fullmatch(text)) and not is_list(text)
 
 
 def _is_key(name: str) -> bool:
@@ -159,10 +165,7 @@ def _check_unit(address: str, host: Host, most_bytes: int) -> tuple[list[str], s
     require(conforms(manifest, _Manifest), "a manifest of the wrong shape")
     plain = [chunk for segment in (manifest["data"]["stream"], *manifest["data"]["buffers"]) for chunk in segment]
     require(sum(abs(length) for _, length, _ in plain) <= most_bytes, "a value larger than its memory")
-    pickled = [
-        chunk for segment in (manifest["stream"], *manifest["arrays"], *manifest["buffers"]) for chunk in segment
-    ]
-    return manifest["names"], {address, *(chunk[0] for chunk in plain + pickled)}
+    return manifest["names"], {address, *blobs_of(manifest)}
 
 
 def _json_at(address: str, host: Host) -> Any:

@@ -28,7 +28,7 @@ from coldboot.runtime.sandbox import bubblewrap, mounts
 from coldboot.runtime.sandbox.bubblewrap import Watchdog, is_overfull, too_much
 from coldboot.runtime.sandbox.mounts import MountPlan, MountPoints
 from coldboot.runtime.sandbox.settings import MIB, SandboxSettings, real
-from coldboot.runtime.sandbox.validation import validated
+from coldboot.runtime.sandbox.validation import is_plain_address, validated
 from coldboot.runtime.stopping import STOP_SIGNAL, TIMEOUT
 from coldboot.runtime.values import traits
 from coldboot.store.blobs import MAX_BLOB_BYTES
@@ -163,6 +163,10 @@ class SandboxWorker(Worker):
         if name == "host.put":
             self._stored += len(args[0])
             require(len(args[0]) <= MAX_BLOB_BYTES and self._stored <= self._most_bytes, "more than its memory holds")
+        elif name == "host.put_list":
+            require(all(is_plain_address(each) for each in args[0]), "an address that is none")
+            self._stored += self._channel.last_size
+            require(self._stored <= self._most_bytes, "more than its memory holds")
         elif name != "provided":  # the cell's transaction may keep it in the host's memory
             self._buffered += self._channel.last_size
             require(self._buffered <= self._settings.memory_mb * MIB, "more than its memory holds")

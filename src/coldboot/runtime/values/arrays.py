@@ -1,7 +1,9 @@
 """numpy arrays and pandas objects: where their bytes are, who else can see them, and how they are cut into chunks."""
 
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -73,20 +75,53 @@ def by_size(data: memoryview) -> Iterator[memoryview]:
 
 
 class ChunkHashes:
-    """The xxh3 of each of an array's pieces. A column that has been hashed once in a save is not hashed again."""
+    """The xxh3 of each of an array's pieces. A column that has been hashed once in a save is not hashed again.
 
-    def __init__(self, earlier: "ChunkHashes | None" = None) -> None:
-        # The column is kept too, so that its address cannot come to mean other memory.
-        self._known: dict[object, tuple[list[str], Any]] = dict(earlier._known) if earlier else {}
+    Args:
+        same: hashes of memory that has not been written since.
+        older: hashes from an earlier save, of which only those that go by content are used.
+    """
+
+    def __init__(self, same: "ChunkHashes | None" = None, older: "ChunkHashes | None" = None) -> None:
+        # By where a column lies. With each goes its owner, so that its address cannot come to mean other memory.
+        self._known: dict[object, tuple[list[str], Callable[[], Any]]] = dict(same._known) if same else {}
+        self._used: set[object] = set()
+        self._gathered: dict[object, list[str]] = {}  # of strided columns, by their place in an owner's content
+        earlier = older or same
+        self._gathered_before: dict[object, list[str]] = earlier._gathered if earlier else {}
+        self._owners: dict[int, str] = {}
 
     def of(self, array: Any) -> list[str]:
         hashes = []
         for column in _columns(_in_storing_order(array)):
             where = start_of(column), column.shape, column.strides, column.itemsize
-            if where not in self._known:
-                self._known[where] = list(map(xxh3_128_hexdigest, _column_chunks(column))), column
+            if where not in self._known or self._known[where][1]() is None:
+                self._known[where] = self._hash(column), partial(owner_of, column)
+            self._used.add(where)
             hashes += self._known[where][0]
         return hashes
+
+    def _hash(self, column: Any) -> list[str]:
+        """To gather a strided column reads all of its owner. So the owner is hashed once, in place of each column."""
+        owner = column if column.flags.c_contiguous or column.nbytes < CHUNK_BYTES else owner_of(column)
+        if owner is column or isinstance(owner, bytearray) or not (is_dense(owner) and is_raw(owner.dtype)):
+            return list(map(xxh3_128_hexdigest, _column_chunks(column)))
+        if id(owner) not in self._owners:
+            self._owners[id(owner)] = xxh3_128_hexdigest(raw_bytes(owner))
+        offset = start_of(column) - start_of(owner)
+        key = self._owners[id(owner)], offset, column.shape, column.strides, column.itemsize
+        self._gathered[key] = self._gathered_before.get(key) or list(map(xxh3_128_hexdigest, _column_chunks(column)))
+        return self._gathered[key]
+
+    def detached(self, *, of_frames: bool) -> "ChunkHashes":
+        """A copy to keep between cells, which keeps no array alive. Only for frames does it say where columns lie."""
+        copy = ChunkHashes()
+        copy._gathered = self._gathered or self._gathered_before
+        for where in self._used if of_frames else ():  # numpy refuses to resize an array that has a weak reference
+            hashes, owner = self._known[where]
+            if not isinstance(owner(), bytearray | None):
+                copy._known[where] = hashes, weakref.ref(owner())
+        return copy
 
 
 def _in_storing_order(array: Any) -> Any:

@@ -14,9 +14,9 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
-from coldboot.base import libraries
+from coldboot.base import libraries, secrets
 from coldboot.runtime.output import ends_without_secrets, type_name, without_secrets
 from coldboot.runtime.values import arrays, traits
 from coldboot.runtime.values.arrays import CHUNK_BYTES
@@ -174,6 +174,7 @@ _MAX_INNER_ITEMS, MAX_DEPTH = 300, 5
 _MAX_DIGESTED_BYTES, _MAX_BYTES_OF_ONE = 1 << 20, 128 << 10
 MAX_CELLS = 1000  # a table this small keeps the text of every cell
 _MAX_BLOCKS = 32
+_MOST_KNOWN = 16
 _LONGEST_WHOLE = 50
 _MAX_LISTED_ROWS = 2000
 _HEAD_ROWS, _HEAD_COLUMNS = 10, 20
@@ -192,6 +193,28 @@ def outline(value: Any, hashed: arrays.ChunkHashes) -> dict[str, Any]:
         return outliner.items(value) if columns is None else outliner.table(value, columns) | _head(value, columns)
     except Exception:
         return {}
+
+
+class Outlines:
+    """The outlines of long lists and dicts, by a hash of their first items, which an append leaves as they were."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, dict[str, Any]] = {}
+
+    def of(self, value: Any, hashed: arrays.ChunkHashes) -> dict[str, Any]:
+        if type(value) not in (list, dict) or len(value) < MAX_ITEMS:
+            return outline(value, hashed)
+        try:
+            first = list(islice(value.items() if type(value) is dict else value, MAX_ITEMS))
+            frozen = FrozenCopy(first, _MAX_DIGESTED_BYTES, hashed)
+        except Exception:
+            return outline(value, hashed)
+        if (digest := frozen.digest()) is None:
+            return outline(value, hashed)
+        key = type(value), xxh3_128_digest(frozen.data), digest, secrets.watched()
+        known = self._known.pop(key, None) or outline(value, hashed)
+        self._known = dict(list(self._known.items())[-_MOST_KNOWN:]) | {key: known}
+        return known and known | {"length": len(value)}
 
 
 def numbered(labels: Iterable[str]) -> list[str]:
@@ -369,7 +392,7 @@ def _as_list(column: Any) -> list[object]:
 
 def _array_blocks(array: Any, block: int, hashed: arrays.ChunkHashes) -> list[list[str]]:
     chunks, rest = divmod(block * array.itemsize, CHUNK_BYTES)
-    if rest or array.ndim > 1 or not array.flags.c_contiguous:
+    if rest or array.ndim > 1:
         return [hashed.of(array[start : start + block]) for start in range(0, len(array), block)]
     hashes = hashed.of(array)  # the commit has just worked these out
     return [hashes[start : start + chunks] for start in range(0, len(hashes), chunks)]

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from coldboot.base import libraries
 from coldboot.base.errors import Damaged, LoadError
 from coldboot.runtime.output import noting_redactions
 from coldboot.runtime.protocol import (
@@ -32,12 +33,18 @@ from coldboot.runtime.protocol import (
 )
 from coldboot.runtime.source import HiddenAccess, reach_of
 from coldboot.runtime.values import imported, traits
-from coldboot.runtime.values.descriptions import describe, outline
+from coldboot.runtime.values.arrays import ChunkHashes
+from coldboot.runtime.values.descriptions import Outlines, describe
 from coldboot.runtime.values.imported import ModuleObject, refill
 from coldboot.runtime.values.loader import EXPORT_ANCHOR, PlainLoader, SkillExports, UnitLoader, export_anchors
 from coldboot.runtime.values.pickler import LiveObject, PickleContext
 from coldboot.runtime.values.survey import Group, Survey
-from coldboot.runtime.values.units import Chunk, PickledGroup, Standalone
+from coldboot.runtime.values.units import PickledGroup, Standalone, StoredUnit
+
+_DATA_MODULES = frozenset(
+    {"builtins", "collections", "copyreg", "datetime", "decimal", "zoneinfo", "dateutil"}
+    | {"numpy", "pandas", "pyarrow", "coldboot"}
+)
 
 
 @dataclass(eq=False)
@@ -47,13 +54,16 @@ class Unit:
     address: str
     names: list[str]  # all that were stored in it, though some may since have been rebound
     values: dict[str, object]
-    chunks: dict[str, Chunk]
+    stored: StoredUnit
     broken: dict[str, str] = field(default_factory=dict)  # the names that did not load, and why
     fingerprint: str | None = None
     alone: dict[str, str | None] = field(default_factory=dict)  # the fingerprint of each value by itself
     classes: dict[str, type] = field(default_factory=dict)  # those of other units that it refers to
     anchors: dict[str, object] = field(default_factory=dict)  # the host's objects that it refers to
     is_plain_data: bool = False
+    is_inert: bool = False  # it is data, in which a cell can find nothing to call
+    size: int = 0
+    hashes: ChunkHashes | None = None  # of its arrays
     modules: list[str] = field(default_factory=list)  # those of the user's that it needs
     imported: list[ModuleObject] = field(default_factory=list)
     reach: HiddenAccess = field(default_factory=HiddenAccess)  # of the functions in it
@@ -76,6 +86,7 @@ class Heap:
         self.class_keys: dict[int, str] = {}  # by id, for each loaded class that a cell defined
         self.anchors: dict[str, object] = {}
         self.anchor_names: dict[int, str] = {}  # by id
+        self.outlines = Outlines()
         self._exports = SkillExports(project)
 
     def begin(self, host: Host) -> None:
@@ -195,7 +206,7 @@ class Heap:
         except Damaged as error:
             raise Damaged(f"{name!r} cannot be loaded. {error}", hint=error.hint) from None
         values = {member: loader.values[member] for member in members if member not in broken}
-        unit = Unit(address, loader.names, values, loader.chunks())
+        unit = Unit(address, loader.names, values, loader.stored())
         unit.broken = {member: broken[member] for member in members if member in broken}
         missing = dict.fromkeys(loader.missing_anchors)
         del loader, values  # their references would look like an outsider's
@@ -226,6 +237,9 @@ class Heap:
         unit.classes = packed.classes
         unit.anchors = {name: self.anchors[name] for name in group.anchors}
         unit.is_plain_data = packed.is_plain_data
+        unit.is_inert = _is_inert(group, packed)
+        unit.size = packed.size
+        unit.hashes = _hashes_to_keep(group, packed)
         unit.modules = list(filter(traits.is_users, packed.modules))
         unit.imported = [imported.BY_ID[identity] for identity in group.imported]
         unit.reach = reach_of(group.code)
@@ -233,6 +247,9 @@ class Heap:
 
     def fetch(self, address: str) -> Bytes:
         return self.host.fetch(address)
+
+    def listed(self, address: str) -> list[str]:
+        return self.host.listed(address)
 
     def submodules(self, package: str) -> list[str]:
         return self.host.submodules(package)
@@ -335,6 +352,10 @@ class Heap:
             for key in survey.findings.classes_elsewhere:
                 self.touch(key)
 
+    def leave_unchecked(self, unit: Unit) -> None:
+        """Have the save pass over a unit that the cell provably did not change."""
+        self.touched = {name: each for name, each in self.touched.items() if each is not unit}
+
     def set_held(self, unit: Unit, held: bool) -> None:
         if held:
             self.held[unit] = None
@@ -352,6 +373,22 @@ def distinct_units(units: Iterable[Unit]) -> list[Unit]:
     return list(dict.fromkeys(units))
 
 
+def _is_inert(group: Group, packed: PickledGroup) -> bool:
+    if group.anchors or group.imported or packed.classes or packed.live:
+        return False
+    # The walk does not look into an index or an extension array, but the pickle names their modules.
+    return all(map(traits.is_data_type, group.kinds)) and all(
+        str(each).partition(".")[0] in _DATA_MODULES for each in packed.modules
+    )
+
+
+def _hashes_to_keep(group: Group, packed: PickledGroup) -> ChunkHashes | None:
+    if packed.is_plain_data:
+        return None
+    frames = libraries.loaded("pandas", "DataFrame", "Series")
+    return packed.hashed.detached(of_frames=all(type(each) in frames for each in group.values.values()))
+
+
 def _needs_anchor(name: str, thing: object) -> bool:
     """Whether a provided object is the host's own, and not a value or something that any process can import."""
     if name.startswith(EXPORT_ANCHOR):
@@ -362,7 +399,7 @@ def _needs_anchor(name: str, thing: object) -> bool:
 # After a cell that succeeded
 
 
-def save(heap: Heap, bindings: dict[str, object], deleted: set[str]) -> Changes:
+def save(heap: Heap, bindings: dict[str, object], deleted: set[str], *, wrote_no_array: bool = False) -> Changes:
     """Write every unit that is new or has changed. `bindings` are the names that the cell left bound."""
     groups, class_keys, rebound = heap.regroup(bindings, deleted)
     heap.forget_positions()
@@ -375,9 +412,13 @@ def save(heap: Heap, bindings: dict[str, object], deleted: set[str]) -> Changes:
         fingerprint, order = known[unit] if unit else (None, [])
         if set(order) == group.values.keys():
             group.values = {name: group.values[name] for name in order}
-        packed = PickledGroup(group, context)
+        older = unit.hashes if unit else None
+        is_same = wrote_no_array and unit is not None and unit not in heap.held
+        packed = PickledGroup(group, context, hashed=ChunkHashes(older if is_same else None, older))
         if unit is None or packed.fingerprint != fingerprint or rebound & group.values.keys():
             unit = _write(heap, group, packed, before, rebound, changes)
+        else:
+            unit.hashes = _hashes_to_keep(group, packed)
         heap.set_held(unit, group.held)
         if group.borrows:  # reloaded, it is a copy of its own, as it would be in a new process
             heap.evict(unit)
@@ -395,8 +436,7 @@ def _write(
     """Store a group as a new unit, and add it to `changes`. `before` has the unit that each name was in."""
     # Only a unit that this cell has checked against the store is sure to have its chunks there.
     olds = distinct_units(heap.touched[name] for name in group.values if name in heap.touched)
-    known = {xxh3: chunk for old in olds for xxh3, chunk in old.chunks.items()}
-    stored = packed.store(heap.host.put, known, with_data=heap.stores_data)
+    stored = packed.store(heap.host, [old.stored for old in olds], with_data=heap.stores_data)
     alone = packed.by_name()
     members: dict[str, Member] = {}
     for name, value in group.values.items():
@@ -408,15 +448,21 @@ def _write(
         with noting_redactions(changes["redacted"], f"the description of {name}"):
             lost = _loss(value, alone[name].live)
             about = describe(value, name) | {"size": alone[name].size}
-            members[name] = Member(changed=changed, about=about, outline=outline(value, packed.hashed), lost=lost)
+            outline = heap.outlines.of(value, packed.hashed)
+            members[name] = Member(changed=changed, about=about, outline=outline, lost=lost)
         if lost and changed:
             changes["lost"][name] = lost
     if packed.live and not any(member["lost"] for member in members.values()):
         kind: Any = next(iter(group.values.values()))  # a class that no variable names
         changes["lost"][kind.__name__] = _loss(kind, list(packed.live.values())) or ""
     imported = len(members) == 1 and _is_imported(next(iter(group.values.values())))
-    changes["units"].append(UnitWrite(address=stored.address, blobs=stored.blobs, members=members, imported=imported))
-    unit = Unit(stored.address, list(group.values), dict(group.values), stored.chunks)
+    fingerprint = packed.fingerprint if stored.stream else None
+    changes["units"].append(
+        UnitWrite(
+            address=stored.address, blobs=stored.blobs, fingerprint=fingerprint, members=members, imported=imported
+        )
+    )
+    unit = Unit(stored.address, list(group.values), dict(group.values), stored)
     heap.keep(unit)
     heap.remember_state(unit, group, packed, alone)
     for name in group.values:
@@ -443,7 +489,7 @@ def _loss(value: object, live: list[LiveObject]) -> str | None:
 
 # After a cell that failed
 
-_CHUNKS_QUICK_TO_LOAD = 8
+_BYTES_QUICK_TO_LOAD = 2 << 20
 
 
 def roll_back(heap: Heap) -> list[str]:
@@ -481,9 +527,10 @@ def abandon(heap: Heap) -> None:
 def _can_stay_loaded(heap: Heap, unit: Unit, group: Group, class_keys: dict[int, str]) -> bool:
     """Whether a unit is unchanged, and a reload would do harm. Else one is safer: pickle misses some changes."""
     is_tied = group.held or heap.live_in(unit.values) or any(map(is_class_key, unit.values))
-    if unit.values.keys() != group.values.keys() or not (is_tied or len(unit.chunks) > _CHUNKS_QUICK_TO_LOAD):
+    if unit.values.keys() != group.values.keys() or not (is_tied or unit.size > _BYTES_QUICK_TO_LOAD):
         return False
     packed = PickledGroup(replace(group, values=unit.values), heap.context(class_keys, unit.values))
+    unit.hashes = None
     return packed.fingerprint == unit.fingerprint
 
 

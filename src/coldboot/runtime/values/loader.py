@@ -11,19 +11,19 @@ import pickle
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
-from coldboot.base import libraries
+from coldboot.base import collector, libraries
 from coldboot.base.errors import LoadError, Refused, StoreError, Untrusted
 from coldboot.base.text import one_line
 from coldboot.runtime.protocol import Bytes, Export, Host, is_class_key
-from coldboot.runtime.values import arrays, former_names, restore, traits
+from coldboot.runtime.values import arrays, former_names, restore, streams, traits
 from coldboot.runtime.values.pickler import LiveObject
 from coldboot.runtime.values.placeholder import Placeholder, StandIns, not_stored
-from coldboot.runtime.values.units import Chunk, chunks_of
+from coldboot.runtime.values.units import Chunk, StoredUnit, chunks_of
 
 
 class Surroundings(Protocol):
@@ -34,6 +34,7 @@ class Surroundings(Protocol):
     from_host: bool
 
     def fetch(self, address: str) -> Bytes: ...
+    def listed(self, address: str) -> list[str]: ...
     def anchored_export(self, anchor: str) -> object: ...
     def class_of(self, key: str) -> type: ...
     def submodules(self, package: str) -> list[str]: ...
@@ -45,6 +46,8 @@ class UnitLoader:
     def __init__(self, address: str, surroundings: Surroundings) -> None:
         self._surroundings = surroundings
         self._manifest = json.loads(bytes(surroundings.fetch(address)))
+        self._address = address
+        self._stream: list[streams.Chunk] = []
         self._live: Mapping[str, LiveObject] = {}
         self.names: list[str] = self._manifest["names"]
         self.globals = surroundings.globals
@@ -55,9 +58,9 @@ class UnitLoader:
         self.stand_ins: StandIns | None = None
         self.missing_anchors: set[str] = set()
 
-    def chunks(self) -> dict[str, Chunk]:
-        """The unit's chunks by hash, so that its next version need not write them again."""
-        return chunks_of(self._manifest)
+    def stored(self) -> StoredUnit:
+        """The unit's chunks, so that its next version need not write them again."""
+        return StoredUnit(self._address, [], chunks_of(self._manifest), self._stream)
 
     def load(self, live: Mapping[str, LiveObject]) -> dict[str, str]:
         """Fill `values`, and return why each name that is not there failed. `live` are this process's live objects."""
@@ -85,14 +88,22 @@ class UnitLoader:
     def _read(self, kind: Any) -> Any:
         for found in (self.values, self.classes, self.columns):
             found.clear()
-        addresses = (address for address, _, _ in self._manifest["stream"])
-        file = io.BufferedReader(ChunkReader(addresses, self._surroundings.fetch), 1 << 16)
+        file = io.BufferedReader(ChunkReader(self._stream_chunks()), 1 << 16)
         unpickler = kind(file, buffers=map(self._joined, self._manifest["buffers"]))
-        while file.peek(1):
-            name, value = unpickler.load()
-            if name is not None:
-                self.values[name] = value
+        # Collections, which find nothing while a long value is being built, would take half of the time.
+        with collector.paused() if isinstance(self._manifest["stream"], str) else nullcontext():
+            while file.peek(1):
+                name, value = unpickler.load()
+                if name is not None:
+                    self.values[name] = value
         return unpickler
+
+    def _stream_chunks(self) -> Iterator[Bytes]:
+        named, self._stream = self._manifest["stream"], []
+        for address in self._surroundings.listed(named) if isinstance(named, str) else [each[0] for each in named]:
+            data = self._surroundings.fetch(address)
+            self._stream.append(streams.Chunk.of(address, data))
+            yield data
 
     def _joined(self, segment: list[Chunk]) -> bytearray:
         buffer = bytearray(sum(length for _, length, _ in segment))
@@ -138,17 +149,16 @@ class _Unpickler(former_names.Unpickler):
 class ChunkReader(io.RawIOBase):
     """Reads stored chunks as one file, holding one at a time."""
 
-    def __init__(self, addresses: Iterable[str], fetch: Callable[[str], Bytes]) -> None:
-        self._addresses = iter(addresses)
-        self._fetch = fetch
+    def __init__(self, chunks: Iterator[Bytes]) -> None:
+        self._chunks = chunks
         self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, target: Any) -> int:
-        if not self._rest and (address := next(self._addresses, None)):
-            self._rest = memoryview(self._fetch(address))
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
         count = min(len(target), len(self._rest))
         target[:count] = self._rest[:count]
         self._rest = self._rest[count:]
@@ -158,9 +168,9 @@ class ChunkReader(io.RawIOBase):
 class PlainLoader(UnitLoader):
     """Loads a unit that a sandbox wrote by its plain data alone. Its pickles are never fetched."""
 
-    def chunks(self) -> dict[str, Chunk]:
-        """None to reuse: under a false hash, a sandbox's chunk would become part of the next pickle saved here."""
-        return {}
+    def stored(self) -> StoredUnit:
+        """No chunks to reuse: under a false hash, a sandbox's chunk would become part of the next pickle saved here."""
+        return StoredUnit(self._address, [], {}, [])
 
     def load(self, live: Mapping[str, LiveObject]) -> dict[str, str]:
         from coldboot.runtime import plain

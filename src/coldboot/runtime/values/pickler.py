@@ -5,6 +5,7 @@ import copyreg
 import functools
 import gc
 import itertools
+import math
 import operator
 import os
 import pickle
@@ -26,7 +27,7 @@ from coldboot.base import libraries
 from coldboot.runtime import source
 from coldboot.runtime.output import type_name, without_secrets
 from coldboot.runtime.protocol import Bytes
-from coldboot.runtime.values import arrays, imported, restore, traits
+from coldboot.runtime.values import arrays, containers, imported, restore, traits
 from coldboot.runtime.values.placeholder import Placeholder
 from coldboot.runtime.values.survey import Group
 from coldboot.runtime.values.traits import captured_globals, class_attributes, virtual_subclasses
@@ -36,6 +37,8 @@ PROTOCOL = 5
 _FRAME_HEADER = 9  # bytes
 _WRITEABLE = 0x400  # among an array's flags
 _IN_BAND_BYTES = 16 << 10  # smaller arrays and buffers ride in the stream, not in chunks of their own
+_SHORT_PARTS_BYTES = 1 << 20  # allowed for, beside the long containers of a value
+_MAKERS = (list, set, dict, zip)
 _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__annotations__"),
     *("__dict__", "__type_params__"),
@@ -78,6 +81,10 @@ class LoadTimeCall:
         self.reduced = function, arguments
 
 
+class NeedsMemo(Exception):
+    """A long container holds more than plain data, or would be much larger if what it repeats were written out."""
+
+
 class Pickler(pickle.Pickler):
     """Pickles one group. The classes in `home` are written out, and other cells' classes are referred to by key.
 
@@ -108,8 +115,31 @@ class Pickler(pickle.Pickler):
         self.file.begin_pickle()
         self.dump((name, value))
 
+    def add_long(self, name: str, value: object, repeated: list[object]) -> None:
+        """`add` for a value with long containers of plain data, in a quarter of the time, or raise NeedsMemo.
+
+        Only the `repeated` containers and the names of fields go into the memo, so an edit also renumbers nothing.
+        """
+        long_ones = containers.long_ones_in(value)
+        samples = list(map(containers.sample, long_ones))
+        expected = sum(
+            _plain_size(items) / containers.share_of_sample(each)
+            for items, each in zip(samples, long_ones, strict=True)
+        )
+        self.add(None, [name for items in samples for name in containers.field_names(items)])
+        self.add(None, repeated)
+        self.fast, self.file.room = True, 2 * expected + _SHORT_PARTS_BYTES
+        try:
+            self.add(name, _in_one_piece(value, set(map(id, repeated))))
+        finally:
+            self.fast, self.file.room = False, math.inf
+
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
+        if self.fast:
+            if kind is not LoadTimeCall and not any(thing is each for each in _MAKERS):
+                raise NeedsMemo
+            return thing.reduced if kind is LoadTimeCall else NotImplemented
         if id(thing) in self._context.anchors:
             return restore.anchor, (self._context.anchors[id(thing)],)
         if (reducer := self._reducers.get(kind)) is None:
@@ -290,6 +320,11 @@ class Pickler(pickle.Pickler):
         state = reduced[2], arrays.own_attributes(thing)
         return (*reduced[:2], state, None, None, restore.fill_frame) if is_default else reduced
 
+    def _block(self, thing: Any) -> Reduced:
+        """Some of a frame's columns. pandas' own pickle would copy them first, if they are strided."""
+        make = sys.modules["pandas._libs.internals"]._unpickle_block
+        return make, (thing.values, thing.mgr_locs.indexer, thing.ndim)
+
     def _figure(self, thing: Any) -> Reduced:
         make, arguments, state = thing.__reduce_ex__(PROTOCOL)[:3]
         state.pop("_restore_to_pylab", None)  # if it is open, its manager is stored too
@@ -343,6 +378,7 @@ class Unframed:
 
     def __init__(self) -> None:
         self.pieces: list[Bytes] = []
+        self.room: float = math.inf
         self._payload_is_next = False
 
     def begin_pickle(self) -> None:
@@ -350,6 +386,9 @@ class Unframed:
 
     def write(self, written: Any) -> None:
         data = pickle.PickleBuffer(written).raw()
+        self.room -= len(data)
+        if self.room < 0:
+            raise NeedsMemo
         if self._payload_is_next:
             self._payload_is_next = False
             self.pieces.append(data)
@@ -364,6 +403,30 @@ class Unframed:
         self.pieces.append(data)
         # Bytes after the frame are the opcode of a large string, whose content comes in a write of its own.
         self._payload_is_next = len(data) > framed
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, thing: object) -> Any:
+        raise NeedsMemo
+
+
+def _plain_size(items: list[object]) -> int:
+    file = Unframed()
+    _PlainPickler(file, PROTOCOL).dump(items)
+    return sum(map(len, file.pieces))
+
+
+def _in_one_piece(value: Any, repeated: set[int]) -> object:
+    """The value with its long containers as tuples: pickle marks every thousandth item of others, and marks move."""
+    kind = type(value)
+    if id(value) in repeated or kind not in (list, set, dict) or not containers.long_ones_in(value):
+        return value
+    if len(value) >= containers.LONG:
+        items = LoadTimeCall(zip, tuple(value), tuple(value.values())) if kind is dict else tuple(value)
+        return LoadTimeCall(kind, items)
+    if kind is list:
+        return [_in_one_piece(item, repeated) for item in value]
+    return {key: _in_one_piece(item, repeated) for key, item in value.items()}
 
 
 def _reference(each: imported.ModuleObject, *, is_pinned: bool) -> LoadTimeCall:
@@ -410,6 +473,8 @@ def _choose(kind: type) -> Callable[[Pickler, Any], Any]:
         return Pickler._array
     if issubclass(kind, libraries.loaded("pandas", "DataFrame", "Series")):
         return Pickler._frame
+    if kind in libraries.loaded("pandas.core.internals.blocks", "NumpyBlock"):
+        return Pickler._block
     if issubclass(kind, libraries.loaded("matplotlib.figure", "Figure")):
         return Pickler._figure
     if issubclass(kind, libraries.loaded("matplotlib.backend_bases", "FigureManagerBase")):

@@ -21,12 +21,12 @@ from typing import Any
 
 from coldboot.base import libraries
 from coldboot.runtime.protocol import CLASS_PREFIX, is_class_key
-from coldboot.runtime.values import arrays, imported, traits
+from coldboot.runtime.values import arrays, containers, imported, traits
+from coldboot.runtime.values.containers import PLAIN
 from coldboot.runtime.values.placeholder import Placeholder
 from coldboot.runtime.values.traits import captured_globals, class_attributes, virtual_subclasses
 
 _LONGEST_UNSHARED_TEXT = 64
-_PLAIN = frozenset({dict, list, tuple, set})
 _NOT_FOLLOWED = (
     *(types.FrameType, types.TracebackType, Placeholder, typing.TypeVar, typing.ForwardRef),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType, types.MethodDescriptorType),
@@ -43,22 +43,22 @@ class Group:
     scopes: dict[int, object] = field(default_factory=dict)  # by id of a function's own globals: the value that is them
     anchors: set[str] = field(default_factory=set)
     imported: set[int] = field(default_factory=set)  # objects that belong to a module
+    repeated: set[int] = field(default_factory=set)  # objects that it reaches more than once
+    kinds: set[type] = field(default_factory=set)  # of its objects, less some that are plain data
     shares_parts: bool = False  # two of its names reach some other object, which may be a part of one of those
     held: bool = False  # something outside the variables can change it
     borrows: bool = False  # it shares memory with another group in a way that storing does not keep
 
 
-def _counts_of_a_sole_child() -> tuple[int, int]:
-    """What `getrefcount` says of an object with one parent, in a loop over a layer and when mapped over it."""
+def _count_of_a_sole_child() -> int:
+    """What `getrefcount` says of an object with one parent, in a loop over a layer."""
     parent: list[object] = [[]]
-    layer = gc.get_referents(parent)
-    mapped = max(map(sys.getrefcount, layer))
-    for thing in layer:
-        in_loop = sys.getrefcount(thing)
-    return in_loop, mapped
+    for thing in gc.get_referents(parent):
+        count = sys.getrefcount(thing)
+    return count
 
 
-_SOLE, _SOLE_MAPPED = _counts_of_a_sole_child()
+_SOLE = _count_of_a_sole_child()
 
 
 class Survey:
@@ -124,18 +124,22 @@ class Survey:
             layer += self._children  # in place: a copy would be two more passes over every object
             self.findings.weight[self._root] += len(layer)
             self._children = []
+            if len(layer) >= containers.LONG:
+                layer, weight = containers.without_trees(layer)
+                self.findings.weight[self._root] += weight
             types_here = set(map(type, layer))
+            self.findings.found[self._root].kinds |= types_here
             if not types_here.isdisjoint(ignored):
                 types_here -= ignored
                 layer = list(compress(layer, map(types_here.__contains__, map(type, layer)))) if types_here else []
             # Large plain data is a tree, and passes a whole layer at a time without a loop in Python.
-            if types_here <= _PLAIN and max(map(count, layer), default=0) <= _SOLE_MAPPED:
+            if types_here <= PLAIN and max(map(count, layer), default=0) <= containers.SOLE:
                 self._parents = layer
                 continue
             self._parents = parents = []
             for thing in layer:
                 kind = type(thing)
-                if kind in _PLAIN and count(thing) == _SOLE:
+                if kind in PLAIN and count(thing) == _SOLE:
                     parents.append(thing)
                 elif id(thing) in self._anchors:
                     self.findings.found[self._root].anchors.add(self._anchors[id(thing)])
@@ -188,6 +192,7 @@ class Survey:
             return True
         if seen := self.findings.shared.get(id(thing)):
             seen.references += references
+            self.findings.found[self._root].repeated.add(id(thing))
             if seen.root != self._root and not (seen.in_drawing and self._in_drawing):
                 self.findings.unite(seen.root, self._root)
                 self.findings.found[self._root].shares_parts |= id(thing) not in imported.BY_ID
@@ -336,12 +341,21 @@ class Survey:
         owner = arrays.owner_of(array)
         viewers = self.findings.other_viewers[id(owner)]
         viewers[self._root] = viewers.get(self._root, True) and copies_on_write
+        if getattr(owner, "base", None) is not None:  # such as a mapped file, which others can write
+            self.findings.found[self._root].kinds.add(type(owner.base))
         if array.dtype.kind == "O":
-            items = [each for each in array.ravel("K").tolist() if type(each) not in self._ignored]
-            mutable = any(not traits.is_value_type(kind) for kind in set(map(type, items)))
+            kinds = set(map(type, array.ravel("K").tolist())) - self._ignored
+            mutable = not all(map(traits.is_value_type, kinds))
             self._is_sole = False
             if mutable and self._is_new(owner, references=0, watched=False):
                 self._children += owner.ravel("K").tolist()
+
+
+def shares_nothing(value: Any) -> bool:
+    """Whether a value is a number or a short text, which is stored by itself wherever it came from."""
+    if type(value) in (str, bytes):
+        return len(value) <= _LONGEST_UNSHARED_TEXT
+    return type(value) in traits.SCALARS or isinstance(value, libraries.loaded("numpy", "number", "bool_"))
 
 
 def _drawing_kinds() -> tuple[type, ...]:
@@ -478,6 +492,8 @@ class Findings:
             group, found = groups[self._leader_of(name)], self.found[name]
             group.values[name] = self.roots[name]
             group.views |= found.views
+            group.repeated |= found.repeated
+            group.kinds |= found.kinds
             group.code += found.code
             group.scopes |= found.scopes
             group.anchors |= found.anchors

@@ -7,6 +7,7 @@ import re
 import sys
 import sysconfig
 import types
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
@@ -17,6 +18,10 @@ from coldboot.runtime.source import globals_read
 
 SCALARS: frozenset[type] = frozenset({type(None), bool, int, float, complex, str, bytes})
 BUILTIN_CONTAINERS: frozenset[type] = frozenset({list, dict, set, frozenset, tuple, bytearray})
+_DATA = frozenset(
+    {*SCALARS, *BUILTIN_CONTAINERS, Counter, OrderedDict, deque, range, decimal.Decimal}
+    | {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
+)
 _NATIVE_METHODS = (types.MethodDescriptorType, types.ClassMethodDescriptorType, types.WrapperDescriptorType)
 _INSTALLED = sysconfig.get_path("purelib")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -78,6 +83,14 @@ def is_constant(thing: Any) -> bool:
     if type(thing) in (tuple, frozenset):
         return all(map(is_constant, thing))
     return is_importable(thing) if isinstance(thing, type) else is_value_type(type(thing))
+
+
+def is_data_type(kind: type) -> bool:
+    """Whether it is one of the well-known types of data, whose instances do not change when they are read."""
+    if kind in _DATA or kind in loaded("numpy", "ndarray") + loaded("pandas", "DataFrame", "Series", "Timestamp"):
+        return True
+    is_librarys = kind.__module__.partition(".")[0] in ("numpy", "pandas")
+    return is_librarys and issubclass(kind, loaded("numpy", "generic") + loaded("pandas", "Index"))
 
 
 def is_handle_type(kind: type) -> bool:

@@ -5,7 +5,7 @@ A stored unit is a manifest that lists chunks. They are cut so that a small chan
 
 import gc
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -13,9 +13,17 @@ from typing import Any
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from coldboot.runtime.output import without_secrets
-from coldboot.runtime.protocol import Bytes, is_class_key
-from coldboot.runtime.values import arrays, traits
-from coldboot.runtime.values.pickler import AnchoringPickler, LiveObject, LoadTimeCall, PickleContext, Pickler
+from coldboot.runtime.protocol import Bytes, Host, is_class_key
+from coldboot.runtime.values import arrays, containers, streams, traits
+from coldboot.runtime.values.pickler import (
+    AnchoringPickler,
+    LiveObject,
+    LoadTimeCall,
+    NeedsMemo,
+    PickleContext,
+    Pickler,
+)
+from coldboot.runtime.values.streams import Stream
 from coldboot.runtime.values.survey import Group
 
 _LAYERS_AT_A_TIME = 40
@@ -30,6 +38,7 @@ class StoredUnit:
     address: str  # of the manifest
     blobs: list[str]
     chunks: dict[str, Chunk]  # by xxh3, to skip those that the next version shares
+    stream: list[streams.Chunk]  # likewise, if the stream is long
 
 
 @dataclass(frozen=True)
@@ -42,9 +51,20 @@ class Standalone:
 
 
 class PickledGroup:
-    """A group's pickles in memory. `whole` is given when this is one name of a larger group, pickled by itself."""
+    """A group's pickles in memory.
 
-    def __init__(self, group: Group, context: PickleContext, whole: "PickledGroup | None" = None) -> None:
+    Args:
+        whole: given when this is one name of a larger group, pickled by itself.
+        hashed: what is known of its arrays already.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        context: PickleContext,
+        whole: "PickledGroup | None" = None,
+        hashed: arrays.ChunkHashes | None = None,
+    ) -> None:
         self._group = group
         self._context = context
         # The classes to write out here. Others are referred to by key.
@@ -53,8 +73,9 @@ class PickledGroup:
             for name, value in group.values.items()
             if (id(value) in whole._home if whole else is_class_key(name))
         }
-        self.hashed: arrays.ChunkHashes = arrays.ChunkHashes(whole.hashed if whole else None)
+        self.hashed: arrays.ChunkHashes = hashed or arrays.ChunkHashes(whole.hashed if whole else None)
         self._given_up: dict[str, str] = {}
+        self._needing_memo: set[str] = set()
         self._array_hashes: list[list[str]] = []
         self._pickle()
         self.live = self._pickler.live
@@ -70,6 +91,8 @@ class PickledGroup:
                 return self._dump(deep=deep)
             except MemoryError:
                 raise
+            except NeedsMemo:
+                self._needing_memo.add(self._current)
             except Exception as error:
                 if not deep:  # also the second chance for a value that another thread was changing
                     deep = True
@@ -86,8 +109,9 @@ class PickledGroup:
         pickler.postponed = [] if deep else None
         self._pickler, self._digest, self._array_hashes, self.size = pickler, xxh3_128(), [], 0
         self._first: Standalone | None = None
-        self._pieces_seen = 0
+        self._pieces_seen, self._is_first_as_if_alone = 0, True
         self._buffer_hashes: list[list[str]] = []
+        needs_memo = deep or kind is AnchoringPickler or self._group.scopes
         for self._current, value in self._group.values.items():  # noqa: B020
             if self._current in self._given_up:
                 function, arguments = pickler.lose(value, self._given_up[self._current])
@@ -95,7 +119,12 @@ class PickledGroup:
             elif deep:
                 for layer in _innermost_first(value):
                     pickler.add(None, layer)
-            pickler.add(self._current, value)
+            if needs_memo or self._current in self._needing_memo or not containers.long_ones_in(value):
+                pickler.add(self._current, value)
+            else:
+                repeated = self._group.repeated
+                pickler.add_long(self._current, value, containers.repeated_in(value, repeated) if repeated else [])
+                self._is_first_as_if_alone &= not repeated
             while pickler.postponed:
                 batch, pickler.postponed = pickler.postponed, []
                 pickler.add(None, batch)
@@ -129,22 +158,30 @@ class PickledGroup:
         values = self._group.values
         first = next(iter(values))
         found = {}
-        if self._first and (len(values) == 1 or not (self._home or self._group.views)):
+        is_as_if_alone = self._is_first_as_if_alone and not (self._home or self._group.views)
+        if self._first and (len(values) == 1 or is_as_if_alone):
             found[first] = self._first
         allowance = max(_SMALL_BYTES, 3 * self.size)  # many names for one large object must not multiply its cost
-        for name, value in values.items():
+        for name in values:
             if name in found or is_class_key(name):
                 continue
             if allowance < 0 and not self.live:
                 found[name] = Standalone(None, self.size, [])
                 continue
-            alone = PickledGroup(replace(self._group, values={name: value}, views=set()), self._context, self)
+            alone = PickledGroup(self._by_itself(name), self._context, self)
             found[name] = Standalone(alone.fingerprint, alone.size, list(alone.live.values()))
             allowance -= alone.size
         return found
 
-    def store(self, put: Callable[[Bytes], str], known: dict[str, Chunk], *, with_data: bool) -> StoredUnit:
-        """Write the chunks that `known` lacks, then the manifest. `with_data` adds a form that runs no code."""
+    def _by_itself(self, name: str) -> Group:
+        value, repeated = self._group.values[name], self._group.repeated
+        if repeated and containers.long_ones_in(value):
+            repeated = set(map(id, containers.repeated_in(value, ())))
+        return replace(self._group, values={name: value}, views=set(), repeated=repeated)
+
+    def store(self, host: Host, earlier: Sequence[StoredUnit] = (), *, with_data: bool) -> StoredUnit:
+        """Write the chunks that `earlier` units lack, then the manifest. `with_data` adds a form that runs no code."""
+        known = {xxh3: chunk for each in earlier for xxh3, chunk in each.chunks.items()}
         written: dict[str, Chunk] = {}
 
         def keep(piece: Bytes, xxh3: str) -> Chunk:
@@ -152,7 +189,7 @@ class PickledGroup:
                 return chunk
             piece = bytes(piece)  # another thread could change the array between the hash and the write
             xxh3 = xxh3_128_hexdigest(piece)
-            written[xxh3] = put(piece), len(piece), xxh3
+            written[xxh3] = host.put(piece), len(piece), xxh3
             return written[xxh3]
 
         def keep_all(pieces: Iterable[memoryview], hashes: list[str]) -> list[Chunk]:
@@ -160,18 +197,22 @@ class PickledGroup:
                 return [known[xxh3] for xxh3 in hashes]
             return [keep(piece, xxh3) for piece, xxh3 in zip(pieces, hashes, strict=True)]
 
-        def keep_stream(pieces: Iterable[Bytes]) -> list[Chunk]:
-            return [keep(piece, xxh3_128_hexdigest(piece)) for piece in by_content(pieces)]
+        def keep_stream(stream: Stream) -> list[Chunk]:
+            cuts = [0, *streams.cuts_by_content(stream, 0, stream.size, is_coarse=True)]
+            return [keep(piece, xxh3_128_hexdigest(piece)) for piece in map(stream.read, cuts, cuts[1:])]
 
         def keep_buffer(buffer: Any) -> list[Chunk]:
             if isinstance(buffer, memoryview):
                 return [keep(piece, xxh3_128_hexdigest(piece)) for piece in arrays.by_size(buffer)]
             return keep_all(arrays.pieces(buffer), self.hashed.of(buffer))  # mostly the pickle's own chunks
 
-        pickler = self._pickler
+        pickler, listed = self._pickler, []
+        if (stream := Stream(pickler.file.pieces)).size >= streams.LONG_BYTES:
+            longest = max((each.stream for each in earlier), key=len, default=[])
+            listed = streams.store(stream, longest, host.put, host.fetch)
         manifest: dict[str, Any] = {
             "names": list(self._group.values),
-            "stream": keep_stream(pickler.file.pieces),
+            "stream": host.put_list([each.address for each in listed]) if listed else keep_stream(stream),
             "arrays": list(map(keep_all, map(arrays.pieces, pickler.arrays), self._array_hashes)),
             "buffers": list(map(keep_all, map(arrays.by_size, pickler.buffers), self._buffer_hashes)),
         }
@@ -180,18 +221,27 @@ class PickledGroup:
 
             variables = {name: value for name, value in self._group.values.items() if not is_class_key(name)}
             document, buffers = write(variables, self.size)
-            manifest["data"] = {"stream": keep_stream([document]), "buffers": list(map(keep_buffer, buffers))}
-        address = put(json.dumps(manifest, separators=(",", ":")).encode())
-        used = chunks_of(manifest)
-        return StoredUnit(address, [address, *(chunk[0] for chunk in used.values())], used)
+            manifest["data"] = {"stream": keep_stream(Stream([document])), "buffers": list(map(keep_buffer, buffers))}
+        address = host.put(json.dumps(manifest, separators=(",", ":")).encode())
+        return StoredUnit(address, [address, *blobs_of(manifest)], chunks_of(manifest), listed)
 
 
 def chunks_of(manifest: dict[str, Any]) -> dict[str, Chunk]:
-    """Every chunk of a manifest, by hash."""
+    """Every chunk that a manifest names, by hash."""
+    return {chunk[2]: chunk for chunk in _named_chunks(manifest)}
+
+
+def blobs_of(manifest: dict[str, Any]) -> list[str]:
+    """The addresses in a manifest. A long stream has one, which is that of a list."""
+    listed = [manifest["stream"]] if isinstance(manifest["stream"], str) else []
+    return [*listed, *dict.fromkeys(chunk[0] for chunk in _named_chunks(manifest))]
+
+
+def _named_chunks(manifest: dict[str, Any]) -> list[Chunk]:
     segments = [manifest["stream"], *manifest["arrays"], *manifest["buffers"]]
     if data := manifest.get("data"):
         segments += [data["stream"], *data["buffers"]]
-    return {chunk[2]: chunk for segment in segments for chunk in segment}
+    return [chunk for segment in segments if not isinstance(segment, str) for chunk in segment]
 
 
 def _innermost_first(value: object) -> Iterator[list[Any]]:
@@ -213,42 +263,3 @@ def _innermost_first(value: object) -> Iterator[list[Any]]:
         if depth % _LAYERS_AT_A_TIME == 0:
             kept.append(layer)
     return reversed(kept)
-
-
-# Cutting a stream
-
-_SHORTEST, _LONGEST = 128 << 10, 512 << 10
-_SCAN = 16 << 10
-_MIXER = 0x9E3779B97F4A7C15F39CC0605CEDC835
-_WINDOW = 16  # the mixer's length in bytes
-_CUT_MARK = b"\x5b\xa7"
-
-
-def by_content(pieces: Iterable[Bytes]) -> Iterator[bytes]:
-    """Cut a stream where the bytes themselves say, so that an insertion moves no later cut."""
-    pending = bytearray()
-    for piece in pieces:
-        for part in arrays.by_size(memoryview(piece)):
-            pending += part
-            while len(pending) >= _LONGEST:
-                yield _take(pending)
-    while pending:
-        yield _take(pending)
-
-
-def _take(pending: bytearray) -> bytes:
-    cut = _next_cut(pending)
-    chunk = bytes(memoryview(pending)[:cut])
-    del pending[:cut]
-    return chunk
-
-
-def _next_cut(data: bytearray) -> int:
-    # Multiplying a long integer by a constant mixes each byte with those before it: a rolling hash at C speed.
-    end = min(len(data), _LONGEST)
-    for start in range(_SHORTEST, end, _SCAN):
-        window = data[start - 2 * _WINDOW : min(start + _SCAN + 1, end)]
-        mixed = (int.from_bytes(window, "little") * _MIXER).to_bytes(len(window) + _WINDOW, "little")
-        if (found := mixed.find(_CUT_MARK, 2 * _WINDOW, len(window))) >= 0:
-            return start + found - 2 * _WINDOW
-    return end
