@@ -42,6 +42,7 @@ LOOPS = {
 RESTORE = """
 import json, sys
 import cloudpickle, coldboot.workspace.projects, coldboot.runtime.engines.inline, pandas
+import coldboot.effects.restricted, coldboot.runtime.host.runtime, coldboot.workspace.current
 from measure import cost_of
 def baseline():
     with open("snapshot", "rb") as file:

@@ -23,7 +23,11 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from coldboot import cli
 
-    cli.main()
+    try:
+        cli.main()
+    finally:
+        if "coldboot.runtime.kernel.kernel" not in sys.modules:  # no user's object waits to be collected
+            gc.freeze()  # which spares the collections of Python's shutdown
 
 
 if __name__ == "__main__":

@@ -86,10 +86,10 @@ def test_a_newer_format_is_refused_untouched(sql):
     with coldboot.open() as ws:
         ws.kv.put("a", 1)
         ws.export("all.coldboot")
-    sql("UPDATE coldboot.coldboot_format SET number = 2")
+    sql("UPDATE coldboot.coldboot_format SET number = 99")
     destroy = coldboot.workspace.projects.destroy
     for attempt in (coldboot.open, lambda: coldboot.import_("all.coldboot", replace=True), lambda: destroy(ws.path)):
-        with pytest.raises(coldboot.StoreError, match="format 2, which is newer"):
+        with pytest.raises(coldboot.StoreError, match="format 99, which is newer"):
             attempt()
     assert sql("SELECT head FROM coldboot.workspaces") == [(1,)]
 

@@ -204,7 +204,7 @@ def test_migrating_one_workspace_on_a_server_holds_up_no_other(folder, monkeypat
 def test_a_newer_format_is_refused_untouched(folder):
     database = folder / ".coldboot/state/journal.db"
     with closing(sqlite3.connect(database)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 99")
     before = database.read_bytes()
     assert "Upgrade coldboot" in command("exec", "-c", "x = 1", status=1).stderr
     assert database.read_bytes() == before

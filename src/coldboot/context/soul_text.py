@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from coldboot.base import config
+from coldboot.base import config, lazy
 
 # What `init` leaves in soul.md. Each question is a comment, so that none of it is taken for identity.
 SCAFFOLD = """\
@@ -27,9 +27,9 @@ Rules go in constraints.md, and reminders in notes. `coldboot soul` checks what 
 
 <!-- Only if it is needed: what did you learn the hard way that changed how you judge the work? -->
 """
-_COMMENT = re.compile(r"[ \t]*+<!(?=--).*?--> *\n?", re.DOTALL)
+_COMMENT = lazy.regex(r"[ \t]*+<!(?=--).*?--> *\n?", re.DOTALL)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces, where two characters make a word
-_WORD = re.compile(f"[{_UNSPACED}]{{1,2}}|[^\\W_{_UNSPACED}][^\\s{_UNSPACED}]*")
+_WORD = lazy.regex(f"[{_UNSPACED}]{{1,2}}|[^\\W_{_UNSPACED}][^\\s{_UNSPACED}]*")
 
 
 def is_soul(name: str) -> bool:
@@ -60,12 +60,12 @@ def _numbered(source: str) -> Iterator[tuple[int, str]]:
 
 SHORT_LINES = 4
 _SHORT_WORDS = 120
-_NOT_PROSE = re.compile(r"\s*+(#{1,6}(\s.*)?|[-=*_ ]*)")
-_UNDERLINE = re.compile(r" {0,3}(=+|-{2,})\s*")
-_BULLET = re.compile(r"^\s*(?:[-*+>]|\d+[.)])\s+")
-_SENTENCE_END = re.compile(r"[.!?\u2026\u3002\uff01\uff1f\u0964\u061f][\"'\u201d\u2019*_)\]]*$")
-_DANGLING = re.compile(r"(?:,|\b(?:and|or|but|because|that|which|when|if|so|the|an?|of|than|my|our))$")
-_POINTS_AHEAD = re.compile(r"\b(?:(?:see|described|listed|explained) below|below(?=[.,:)]|$)|the following|as follows)")
+_NOT_PROSE = lazy.regex(r"\s*+(#{1,6}(\s.*)?|[-=*_ ]*)")
+_UNDERLINE = lazy.regex(r" {0,3}(=+|-{2,})\s*")
+_BULLET = lazy.regex(r"^\s*(?:[-*+>]|\d+[.)])\s+")
+_SENTENCE_END = lazy.regex(r"[.!?\u2026\u3002\uff01\uff1f\u0964\u061f][\"'\u201d\u2019*_)\]]*$")
+_DANGLING = lazy.regex(r"(?:,|\b(?:and|or|but|because|that|which|when|if|so|the|an?|of|than|my|our))$")
+_POINTS_AHEAD = lazy.regex(r"\b(?:(?:see|described|listed|explained) below|below(?=[.,:)]|$)|the following|as follows)")
 
 
 def short_form(text: str) -> str:
@@ -113,27 +113,27 @@ _CHORES = (
     "run|commit|push|pull|rebase|merge|deploy|install|lint|format|bump|edit|delete|restart|rebuild|update|back up|tag"
 )
 _LITERAL = r"`[^`]{1,200}`|(?<!\S)--?[a-z][\w-]*|\w\.(?:py|md|toml|json|ya?ml|sh|txt|js|ts|env|lock|csv)\b|\w/(?!\S)"
-_REMINDER = re.compile(
+_REMINDER = lazy.regex(
     rf"\b(?:remember|(?:don'?t|do not|never) forget|be sure) to\b|{_OPENING}(?:make sure|ensure that|note to self)\b"
     r"|\b(?:todo|fixme|reminder):|^(?:todo\b|\[[ x]\])"
 )
-_RULE = re.compile(rf"{_OPENING}(?:you |i |we )?(?:must |should )?(?:always|never|do not|don'?t|must|only)\b")
-_CHORE = re.compile(
+_RULE = lazy.regex(rf"{_OPENING}(?:you |i |we )?(?:must |should )?(?:always|never|do not|don'?t|must|only)\b")
+_CHORE = lazy.regex(
     rf"\b(?:{_CHORES}) (?:the |all |your |a )?(?:tests?|linter|formatter|build|migrations?|changelog|version|server)\b"
     r"|\bforce[- ]push|\b(?:push|commit|merge) (?:directly |straight )?(?:to|into|on) (?:main|master)\b"
     r"|\bbefore (?:(?:you|i|we|each|every|a) )?(?:commit|push|deploy)(?:s|ting|ing)?\b(?! to)"
 )
-_ORDER = re.compile(rf"{_OPENING}(?:{_CHORES}|use|call|check|read|set|prefer)\b")
+_ORDER = lazy.regex(rf"{_OPENING}(?:{_CHORES}|use|call|check|read|set|prefer)\b")
 _NEVER = r"(?i:\b(?:never|do not|don'?t|must not)(?: ever)?\**) "
-_FORBIDS_COMMAND = re.compile(
+_FORBIDS_COMMAND = lazy.regex(
     rf"(?:{_NEVER}(?:run |use |call )?|\b(?:instead of|rather than) )`(?P<quoted>[a-z.][\w ./=:@+-]{{0,150}})`"
     rf"|{_NEVER}(?:run|use) (?P<bare>[a-z][\w-]{{0,20}}(?: [a-z]{{1,20}})?(?<! with)(?: --?[a-z][\w-]{{0,30}})++)"
 )
-_FORBIDS_PATH = re.compile(
+_FORBIDS_PATH = lazy.regex(
     rf"{_NEVER}(?:hand-)?(?:edit|touch|change|modify|delete|write to) (?:the |(?:anything|files) (?:in|under) )?"
     r"`?(?=[\w*-]{0,60}+(?:/|\.\w))([\w.*][\w./*-]{0,150}[\w/*])"
 )
-_FORBIDS_FORCE = re.compile(rf"{_NEVER}force[- ]push")
+_FORBIDS_FORCE = lazy.regex(rf"{_NEVER}force[- ]push")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from coldboot.base import lazy
+
 TESTS, BUILD, LINT = "tests", "build", "lint"
 
 _WELL = r"(?:pass(?:es|ed|ing)?|succeed(?:s|ed)?|successful|green|clean(?:ly)?|(?:ran|runs?) (?:successfully|fine))"
@@ -21,7 +23,7 @@ _SUBJECTS = {
 _ANY = "|".join(_SUBJECTS.values())
 _LIST = rf"(?:{_ANY})(?:(?:,| and|, and| &) (?:the |all )?(?:{_ANY})){{0,4}}"
 _NO_OBJECT = r"\b(?! (?:a|an|the|in|to|through|it|them|nil|null|up|data|values?|arguments?)\b)"
-_STATEMENTS = re.compile(
+_STATEMENTS = lazy.regex(
     rf"\b(?P<a>{_LIST})(?: \([^()]{{0,40}}\))?{_BETWEEN} {_WELL}{_NO_OBJECT}"
     rf"|\b(?:ran|run|re-?ran) (?:\w+ ){{0,3}}(?P<b>{_LIST})(?: \S+){{0,3}}?[,:;]? (?:(?:and|-|\u2014) )?"
     rf"(?:they|it|all|everything)(?: \d+| of them)?{_BETWEEN} {_WELL}\b"
@@ -30,26 +32,26 @@ _STATEMENTS = re.compile(
     re.IGNORECASE,
 )
 # Any of these means that it may not be saying so of the files as they are. The first hold for the whole sentence.
-_CONDITION = re.compile(
+_CONDITION = lazy.regex(
     r"(?i)\?$|\b(?:if|unless|until|once|when|whenever|whether|ensur\w+|make sure|verify|check that|confirm|so that"
     r"|hope\w*|assum\w+|presum\w+|think|believe|said|says?|claims?|reports?|reported|according|goal|criteria|let me)\b"
 )
-_HEDGE = re.compile(
+_HEDGE = lazy.regex(
     r"(?i)n't\b|'ll\b|\b(?:not|no longer|never|cannot|unable|without running|while|before|should|would|will|could"
     r"|might|may|must|needs?|expect\w*|to (?:make|get|keep|see|let|have)|makes?|likely|probably|previous\w*|earlier"
     r"|originally|already|used to|you|your|ci|pr|upstream|on (?:main|master)|only|even|despite|because|why|given"
     r"|accident\w*|incorrectly|vacuous\w*|todo|requires?)\b(?! test\b)"
 )
-_CLAUSE = re.compile(r"; |, (?:and|but|so) | and (?=(?:now )?(?:all|the) )| [\u2014\u2013-] |\u2014")
-_NOT_ITS_WORDS = re.compile(
+_CLAUSE = lazy.regex(r"; |, (?:and|but|so) | and (?=(?:now )?(?:all|the) )| [\u2014\u2013-] |\u2014")
+_NOT_ITS_WORDS = lazy.regex(
     r"(?ms)^\s*```.*?(?:^\s*```|\Z)|^\s*(?:>|[-*] \[ \])[^\n]*$|\"[^\"\n]*\"|\u201c[^\u201d\n]*\u201d"
 )
-_PLAN = re.compile(
+_PLAN = lazy.regex(
     r"(?i)(?:^#+ .*\b(?:plan|criteria|next steps?|to-?do|checklist)|\b(?:plan|criteria|steps?|to do|goals?"
     r"|verify|should|will|would|when|if|before|until|needs?|expected\b.*)\b[^.\n]*:\W*$)"
 )
-_ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]|\|) ")
-_ADMISSION = re.compile(
+_ITEM = lazy.regex(r"\s*(?:[-*+]|\d+[.)]|\|) ")
+_ADMISSION = lazy.regex(
     r"(?i)\b(?:(?:have|has|had|did|do|could|can|was|were) ?(?:not|n't|'t)|never|unable to|without|cannot)"
     r"(?: \w+){0,3} (?:run|ran|running|verif\w+|confirm\w*|check\w*|test\w*)\b"
     r"|\b(?:unverified|untested|retract|was wrong|was mistaken|fail(?:s|ed|ing|ures?)?|not pass\w*)\b"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from coldboot import terms
+from coldboot.base import lazy
 from coldboot.memory.notes import question
 from coldboot.memory.notes.note import Note, note_at
 from coldboot.store.model import NOTES
@@ -67,21 +68,21 @@ def _cosine(ours: Counter[str], theirs: Counter[str], frequencies: Mapping[str, 
 
 # Why two texts in much the same words may be different facts
 
-_NEGATION = re.compile(
+_NEGATION = lazy.regex(
     r"""\b(?:no|not|non|never|none|nothing|nobody|nowhere|neither|nor|without|cannot|hardly|barely|rarely|seldom|except
     |unless|only|almost|formerly|avoid|stop(?:s|ped)?|(?:fail|refus|ceas)(?:e|s|es|ed)?\ to
     |(?:do|does|did|is|are|was|has|ca|wo|should|must)nt)\b|n['\u2019]t\b|!=|[\u2260\u274c\u2717]""",
     re.IGNORECASE | re.VERBOSE,
 )
-_AMOUNT = re.compile(r"([$\u00a2-\u00a5\u20a0-\u20bf]?)\s?(\d++(?:[.,:]\d++)*+)\s?([%\u00b0]?[^\W\d]*+)")
-_FIGURE = re.compile(r"(?<![\w.])[-+]\d(?:[\w.]*\w)?|(?<!\w)[^\W\d]*+\d(?:[\w.,:/-]*\w)?", re.ASCII)
-_HAN_FIGURE = re.compile("[\u4e00\u4e8c\u4e09\u56db\u4e94\u516d\u4e03\u516b\u4e5d\u5341\u767e\u5343\u4e07]+")
-_PROPER = re.compile(r"(?<=\w )[A-Z]\w+")
-_NAME = re.compile(r"\w\w[_./]\w\w|[a-z][A-Z]")
-_SIGN = re.compile(
+_AMOUNT = lazy.regex(r"([$\u00a2-\u00a5\u20a0-\u20bf]?)\s?(\d++(?:[.,:]\d++)*+)\s?([%\u00b0]?[^\W\d]*+)")
+_FIGURE = lazy.regex(r"(?<![\w.])[-+]\d(?:[\w.]*\w)?|(?<!\w)[^\W\d]*+\d(?:[\w.,:/-]*\w)?", re.ASCII)
+_HAN_FIGURE = lazy.regex("[\u4e00\u4e8c\u4e09\u56db\u4e94\u516d\u4e03\u516b\u4e5d\u5341\u767e\u5343\u4e07]+")
+_PROPER = lazy.regex(r"(?<=\w )[A-Z]\w+")
+_NAME = lazy.regex(r"\w\w[_./]\w\w|[a-z][A-Z]")
+_SIGN = lazy.regex(
     r"(?<!\S)-[A-Za-z]\b|(?<=\w )[A-Z]\b[-+#]*+|\b[A-Za-z][+#]++|[<>]=?|[\u2264\u2265]|(?<= )[-+*/](?= )"
 )
-_TOKEN = re.compile(r"\w+|[<>]")
+_TOKEN = lazy.regex(r"\w+|[<>]")
 _NUMBERS = {
     word: str(number)
     for number, word in enumerate("zero one two three four five six seven eight nine ten eleven twelve".split())  # noqa: SIM905

@@ -12,6 +12,7 @@ from itertools import pairwise, product
 from typing import NamedTuple, Protocol
 
 from coldboot import terms
+from coldboot.base import lazy
 from coldboot.store import search
 from coldboot.store.model import Totals
 
@@ -20,7 +21,7 @@ _MOST_TERMS = 64
 _MANY = 1000
 _COMPOUND = 1.5  # how much more a name weighs whole than its parts do
 _TITLE = 3  # how much more the words of its first line weigh
-_NAME_WITHIN = re.compile(r"(?<=\w )[A-Z][a-z]+")
+_NAME_WITHIN = lazy.regex(r"(?<=\w )[A-Z][a-z]+")
 
 
 class Vocabulary(Protocol):
@@ -108,7 +109,7 @@ def rarity(frequency: int, passages: float) -> float:
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH = "|".join(f"{name[:3]}(?:{name[3:]}|\\.)?" for name in (*_MONTHS, "sept"))
 _DAY = r"(\d{1,2})(?:st|nd|rd|th)?"
-_DATE = re.compile(
+_DATE = lazy.regex(
     r"\b(?:(\d{4})[-/\u5e74](\d\d?)(?:[-/\u6708](\d\d?))?(?:T\d\d)?"
     rf"|(?:{_DAY} (?:of )?)?({_MONTH})(?: {_DAY})?(?:,? ?(\d{{4}}))?"
     r"|((?:19|20)\d\d)|(today|yesterday))(?![a-z0-9])",
@@ -143,15 +144,15 @@ _SHORTEST_START = 4
 _SHORTEST_SLIP, _LONGEST_SLIP = 7, 24  # a shorter word with a slip in it is too often another word
 _LONGEST_ENDING = 2
 _LONGEST_JOINED = 100  # characters of a query
-_INFLECTED = re.compile("[\u0370-\u06ff\u0900-\u0dff\u10a0-\u10ff]")  # from Greek to Georgian: no stemmer here
-_HANGUL = re.compile("[\uac00-\ud7af]")  # a particle follows even a word of one syllable
+_INFLECTED = lazy.regex("[\u0370-\u06ff\u0900-\u0dff\u10a0-\u10ff]")  # from Greek to Georgian: no stemmer here
+_HANGUL = lazy.regex("[\uac00-\ud7af]")  # a particle follows even a word of one syllable
 _ATTACHED = {  # articles and prepositions that are written as part of the next word
-    re.compile("[\u05d0-\u05ea]{3}"): ("", "\u05d4", "\u05d5", "\u05d1", "\u05dc", "\u05d5\u05d4"),
-    re.compile("[\u0621-\u064a]{3}"): ("", "\u0627\u0644", "\u0648", "\u0628", "\u0644\u0644", "\u0648\u0627\u0644"),
+    lazy.regex("[\u05d0-\u05ea]{3}"): ("", "\u05d4", "\u05d5", "\u05d1", "\u05dc", "\u05d5\u05d4"),
+    lazy.regex("[\u0621-\u064a]{3}"): ("", "\u0627\u0644", "\u0648", "\u0628", "\u0644\u0644", "\u0648\u0627\u0644"),
 }
 # Letters that Arabic, Persian and Urdu keyboards spell differently: kaf, yeh, and at the end of a word yeh or heh.
 _SAME_LETTERS = {
-    re.compile(f"[{letters}]{where}"): letters
+    lazy.regex(f"[{letters}]{where}"): letters
     for letters, where in [
         ("\u0643\u06a9", ""),
         ("\u064a\u06cc", ""),

@@ -6,34 +6,36 @@ words that say what to do.
 
 import re
 
+from coldboot.base import lazy
+
 LONGEST_RULE = 500
 _LONGEST_PROMPT = 4000  # a longer one is pasted, and its words may be anyone's
-_NOT_THEIR_WORDS = re.compile(r"(?ms)^\s*```.*?(?:^\s*```|\Z)|^\s*>[^\n]*$")
-_SENTENCE = re.compile(r"\S.*?(?:[.!?]+(?=\s)|$)", re.MULTILINE)
+_NOT_THEIR_WORDS = lazy.regex(r"(?ms)^\s*```.*?(?:^\s*```|\Z)|^\s*>[^\n]*$")
+_SENTENCE = lazy.regex(r"\S.*?(?:[.!?]+(?=\s)|$)", re.MULTILINE)
 _LEAD = r"^\W*(?:(?:please|pls|and|also|ok|okay|so|but|oh|btw|now|just|always|can you|could you)\W+)*"
 _LASTING = (
     r"(?:from now on|from here on|going forward|in (?:the )?future|for (?:the future|next time)|for good|forever)"
 )
 _KEEP_THAT = rf"remember(?: (?:that|this|it)(?: rule)?)?(?:\W+(?:please|ok|okay|{_LASTING}))*\W*$"
-_ALONE = re.compile(_LEAD + _KEEP_THAT, re.IGNORECASE)
-_AT_THE_END = re.compile(r"[,;\u2013\u2014-] *(?:and |so |please )*" + _KEEP_THAT, re.IGNORECASE)
-_REMEMBER = re.compile(_LEAD + r"remember\b(?! (?:when|what|why|how|where|who|which|if|whether)\b)", re.IGNORECASE)
-_FROM_NOW_ON = re.compile(
+_ALONE = lazy.regex(_LEAD + _KEEP_THAT, re.IGNORECASE)
+_AT_THE_END = lazy.regex(r"[,;\u2013\u2014-] *(?:and |so |please )*" + _KEEP_THAT, re.IGNORECASE)
+_REMEMBER = lazy.regex(_LEAD + r"remember\b(?! (?:when|what|why|how|where|who|which|if|whether)\b)", re.IGNORECASE)
+_FROM_NOW_ON = lazy.regex(
     r"\bfrom (?:now|here) on\b"
     r"|^\W*(?:going forward|in (?:the )?future)\b(?=.*\b(?:always|never|don.?t|do not|please)\b)",
     re.IGNORECASE,
 )
 _STANDING = r"\b(?:always|never|every|whenever|any ?time|no longer|in this (?:repo|project|codebase)\w*|here)\b"
-_IS_STANDING = re.compile(rf"{_STANDING}|\b(?:we|i) (?:only |don.?t |do not )?(?:use|prefer)\b|\brule\b", re.IGNORECASE)
-_DIRECTS = re.compile(
+_IS_STANDING = lazy.regex(rf"{_STANDING}|\b(?:we|i) (?:only |don.?t |do not )?(?:use|prefer)\b|\brule\b", re.IGNORECASE)
+_DIRECTS = lazy.regex(
     rf"{_IS_STANDING.pattern}|\b(?:don.?t|do not|must|should|only|prefer|use|avoid|instead|(?:before|after) \w+ing)\b"
     r"|(?:^|[,:]) *(?:no|not)\b",
     re.IGNORECASE,
 )
-_FOR_NOW = re.compile(
+_FOR_NOW = lazy.regex(
     r"(?i)\b(?:for now|this time|today|(?:in|for) this (?:session|conversation|chat|task|pr|branch|file|function))\b"
 )
-_QUOTED = re.compile(r'"[^"\n]*"|`[^`\n]*`|\u201c[^\u201d\n]*\u201d')
+_QUOTED = lazy.regex(r'"[^"\n]*"|`[^`\n]*`|\u201c[^\u201d\n]*\u201d')
 
 
 def rules_in(prompt: str) -> list[str]:
@@ -65,7 +67,7 @@ def lasting_sentences(prompt: str) -> list[str]:
     return [each for each in sentences if not _FOR_NOW.search(each) and not re.search(r"(?i)\?$|\byet\b", each)]
 
 
-_FORBIDS = re.compile(
+_FORBIDS = lazy.regex(
     r"(?i)\b(?:never|don.?t|do not|no more|avoid|stop|instead of|rather than|not)\s+(?:ever\s+)?"
     r"(?:(?:use|using|run|running|call|calling)\s+)?"
     r"(?:`([^`\n]+)`|(?<=use |run |ing |all )([a-z][\w.-]*\w(?: +-[\w-]+)*))"
