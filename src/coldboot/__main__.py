@@ -7,8 +7,6 @@ import sys
 from coldboot.base.errors import Refused, explained
 from coldboot.base.system import check_system
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with Python's 700, collections take a tenth of a command's imports
-
 
 def main() -> None:
     try:
@@ -20,7 +18,9 @@ def main() -> None:
         from coldboot.hooks import entry
 
         os._exit(entry.main(sys.argv[2:]))  # its output is written, and Python's own shutdown takes milliseconds
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from coldboot.base import collector
+
+    collector.postpone()
     from coldboot import cli
 
     try:

@@ -99,6 +99,18 @@ def test_verify_names_the_value_whose_chunk_or_list_is_gone(ws, folder, is_list)
     assert any("var 'v' has 1 damaged" in each for each in ws.journal.verify().problems)
 
 
+def test_gc_removes_nothing_while_a_list_cannot_be_read(ws, folder):
+    run(ws, TEXT + "v = [text() for _ in range(500)]; n = 1")
+    expected = ws.vars["v"]
+    run(ws, "n = 2")
+    (pack,) = folder.glob(".coldboot/state/packs/*.pack")
+    aside = pack.rename(folder / "aside")
+    with pytest.raises(coldboot.StoreError, match="nothing was removed"):
+        ws.gc(keep_days=0)
+    aside.rename(pack)
+    assert ws.gc(keep_days=0).values and ws.vars["v"] == expected
+
+
 def test_branches_that_reach_one_value_by_different_edits_do_not_conflict(ws):
     run(ws, TEXT + "v = [text() for _ in range(200)]")
     with ws.fork("side") as side:

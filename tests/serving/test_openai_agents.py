@@ -11,6 +11,7 @@ from agents import Agent, RunConfig, Runner, RunState, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from pydantic import BaseModel, Field
 from support.commands import COMMAND
+from support.processes import wait_until
 
 import coldboot
 from coldboot.integrations import DurableSession
@@ -119,5 +120,9 @@ def test_sessions_in_one_folder_share_a_workspace_and_let_go_of_it(folder):
         asyncio.run(each.add_items([{"role": "user", "content": "Hello"}]))
     assert len(os.listdir("/dev/fd")) < before + 20
     del sessions, each
-    gc.collect(), gc.collect()  # the tenants go after their project
-    assert len(os.listdir("/dev/fd")) <= before + 1
+
+    def is_let_go():
+        gc.collect()  # more than once: the tenants go after their project, and a pool's thread after its last task
+        return len(os.listdir("/dev/fd")) <= before + 1
+
+    wait_until(is_let_go)

@@ -21,7 +21,7 @@ from coldboot.base.errors import BadInput, SecretWarning, StoreError
 from coldboot.clients.client import NO_PAGE_VARIABLE
 from coldboot.clients.events import ActionKind, Answer, EventKind
 from coldboot.clients.steps import BOOT_MARKER
-from coldboot.context import boot, handoff, work
+from coldboot.context import handoff, work
 from coldboot.files.participant import FileRecord
 from coldboot.guards.guards import Guards
 from coldboot.guards.rules import SETTINGS
@@ -272,6 +272,8 @@ class StoreWork:
             state.changed_in = [*state.changed_in, self._project]
             with self._tolerant():
                 if state.boot != BootState.FAILED and not self._has_booted_here():
+                    from coldboot.context import boot
+
                     boot.begin_run(self._session, internals(self._ws).ledger)  # with the files as they are now
             with self._tolerant():
                 is_oriented = state.boot in (BootState.DELIVERED, BootState.REINJECTING)
@@ -327,6 +329,8 @@ class StoreWork:
 
     def _boot_text(self, *, is_compacted: bool = False) -> str:
         """Empty if it cannot be made."""
+        from coldboot.context import boot  # a third of the imports, which a prompt seldom needs
+
         state = self._state
         state.boot = BootState.FAILED
         with self._tolerant():

@@ -13,7 +13,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, NamedTuple, Self, TypeVar, Unpack, overload
 
-from coldboot.base.errors import Conflict, Damaged, NotFound, Refused, refuse_in_fork
+from coldboot.base.errors import Conflict, Damaged, NotFound, Refused, StoreError, refuse_in_fork
 from coldboot.store import blob_lists, blobs, chain, search
 from coldboot.store.backend import Offer, PartRow, Query, StoredBlob, Unchanged, Writer
 from coldboot.store.kinds import GC, F, Facts, Kind
@@ -475,7 +475,19 @@ def who_changed(queries: Queries, versions: list[Version]) -> str:
 
 def _unneeded_blobs(writer: Writer) -> list[str]:
     named = {address for _, listed in writer.journal.blob_lists() for address in chain.addresses_in(listed)}
-    needed = blob_lists.reachable(named, Snapshot(writer).blob)
+
+    def fetch(address: str) -> Bytes:
+        try:
+            stored = writer.blobs.get(address)
+        except Damaged as error:
+            if not writer.blobs.has(address):
+                raise
+            # Its pack may come back, and then all that it lists is needed.
+            message = f"{error} It lists other blobs, so nothing was removed."
+            raise StoreError(message, hint="Put that file back, or make it readable, and try again.") from None
+        return blobs.unpack(address, stored)
+
+    needed = blob_lists.reachable(named, fetch)
     return [address for address in writer.blobs.addresses() if address not in needed]
 
 

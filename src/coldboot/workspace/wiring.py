@@ -26,7 +26,9 @@ from coldboot.workspace.internals import Internals, RuntimeOnDemand, SharedStore
 from coldboot.workspace.memory import notes_of
 
 if TYPE_CHECKING:
+    from coldboot.runtime.engines import Serve
     from coldboot.runtime.host.runtime import Runtime
+    from coldboot.runtime.kernel.kernel import Kernel
 
 _MOST_ROWS_FOR_A_SANDBOX = 1_000_000
 
@@ -75,7 +77,6 @@ def runtime_for(session: Session, kind: str, ledger: StoreLedger, count: Callabl
     from coldboot.effects.restricted import SandboxLedger
     from coldboot.runtime.host.runtime import Runtime, Wiring
     from coldboot.runtime.host.variables import Variables
-    from coldboot.workspace.current import install_cell_workspace
 
     offered = {
         "ledger": SandboxLedger(ledger) if kind == "sandbox" else ledger,
@@ -95,9 +96,14 @@ def runtime_for(session: Session, kind: str, ledger: StoreLedger, count: Callabl
         part = offered[name] if name in offered else _made_on_use(name, session, count, sees_conversations=is_trusted)
         return getattr(part, method)(*args, **kwargs)
 
+    def install(kernel: "Kernel", serve: "Serve") -> None:
+        from coldboot.workspace.current import install_cell_workspace
+
+        install_cell_workspace(kernel, session.branch, serve)
+
     wiring = Wiring(
         {service: partial(call, service) for service in session.rights.services},
-        lambda kernel, serve: install_cell_workspace(kernel, session.branch, serve),
+        install,
         [ledger, *session.participants],
     )
     return Runtime(session, kind, wiring)

@@ -40,7 +40,10 @@ _EXIT_SECONDS = 3.0
 _SILENCE_SECONDS = 60.0  # in the middle of a message, or at start-up
 HOST_CALLS = {f"host.{name}": name for name in vars(Host) if not name.startswith("_")}
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
-_START = "import sys; sys.path += sys.argv[3:]; from coldboot.child import main; main(*map(int, sys.argv[1:3]))"
+_START = (
+    "import gc, sys; sys.path += sys.argv[3:]; gc.disable(); from coldboot.child import main; gc.freeze(); "
+    "gc.enable(); main(*map(int, sys.argv[1:3]))"
+)
 
 
 class WorkerEngine:

@@ -33,7 +33,6 @@ from coldboot.runtime.host.cell_entries import (
 from coldboot.runtime.host.records import VARIABLES, CopyingHost, TransactionHost
 from coldboot.runtime.host.variables import Variable, Variables
 from coldboot.runtime.kernel import recipe_files
-from coldboot.runtime.kernel.kernel import Kernel, kernel_of_caller
 from coldboot.runtime.protocol import (
     RECIPE,
     RESERVED,
@@ -57,6 +56,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import ThreadPoolExecutor
 
+    from coldboot.runtime.kernel.kernel import Kernel
     from coldboot.runtime.sandbox.settings import SandboxSettings
 
 MAX_CODE_BYTES = 10 << 20
@@ -72,7 +72,7 @@ class Wiring:
     """What a runtime needs from the rooms above it."""
 
     services: Mapping[str, Callable[..., Any]]  # what `coldboot.current()` may call
-    install_cell_workspace: Callable[[Kernel, Serve], None]  # gives an inline kernel its `coldboot.current()`
+    install_cell_workspace: Callable[["Kernel", Serve], None]  # gives an inline kernel its `coldboot.current()`
     participants: Sequence[Participant]
 
 
@@ -286,7 +286,11 @@ class Runtime:
             return service(*args, **kwargs)
 
     def _is_called_by_cell(self) -> bool:
-        return self._inline_kernel is not None and kernel_of_caller() is self._inline_kernel
+        if self._inline_kernel is None:
+            return False
+        from coldboot.runtime.kernel.kernel import kernel_of_caller
+
+        return kernel_of_caller() is self._inline_kernel
 
     def _can_read(self, path: Path) -> bool:
         return self._sandbox is None or self._sandbox.declares(path)
@@ -424,6 +428,7 @@ class Runtime:
         """Each is imported here, so that a process pays only for the one that it uses."""
         if self._kind == "inline":
             from coldboot.runtime.engines.inline import InlineEngine
+            from coldboot.runtime.kernel.kernel import Kernel
 
             self._inline_kernel = Kernel(str(self._session.project))
             self._wiring.install_cell_workspace(self._inline_kernel, self._serve)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coldboot.base.errors import BadInput, NotFound
 from coldboot.base.text import one_line
@@ -19,13 +19,15 @@ from coldboot.runtime.host.lineage import Source, lineage_of
 from coldboot.runtime.host.records import VARIABLES, TransactionHost, is_derived, is_sandboxed, written_by
 from coldboot.runtime.protocol import RESERVED, BuildRecord, IsDerived, is_variable_name
 from coldboot.runtime.settings.process import ProcessState
-from coldboot.runtime.values.heap import Heap, roll_back, save
 from coldboot.runtime.values.placeholder import refuse_if_placeholder
 from coldboot.store import sources
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.model import Record, known_to
 from coldboot.store.session import Session
 from coldboot.store.transaction import Mode, Transaction
+
+if TYPE_CHECKING:
+    from coldboot.runtime.values.heap import Heap
 
 _CELLS_SEARCHED = 2000  # for a variable's last use
 
@@ -141,6 +143,8 @@ class Variables(MutableMapping[str, Any]):
         return value
 
     def __setitem__(self, name: str, value: Any) -> None:
+        from coldboot.runtime.values.heap import save
+
         if not is_variable_name(name) or name in RESERVED or name in self._provided():
             raise BadInput(f"{name!r} cannot be a variable's name.", hint="Use a Python name that is not provided.")
         redacted: output.Redactions = {}
@@ -232,8 +236,9 @@ class Variables(MutableMapping[str, Any]):
     # Copies live in a namespace of their own, so a function read from here sees copies of the globals too.
 
     @cached_property
-    def _heap(self) -> Heap:
-        from coldboot.runtime.kernel.namespace import make_main, own_objects  # a boot lists variables without it
+    def _heap(self) -> "Heap":
+        from coldboot.runtime.kernel.namespace import make_main, own_objects  # a boot lists variables without these
+        from coldboot.runtime.values.heap import Heap
 
         module = make_main(self._find_global)
         heap = Heap(vars(module), str(self._session.project), from_host=True)
@@ -243,7 +248,7 @@ class Variables(MutableMapping[str, Any]):
     @contextmanager
     def _using(
         self, transaction: Transaction, host: TransactionHost | None = None
-    ) -> Iterator[tuple[Heap, TransactionHost]]:
+    ) -> "Iterator[tuple[Heap, TransactionHost]]":
         """The heap, reading through `host` or else through the transaction. It keeps no value afterwards."""
         heap, outside = self._heap, TransactionHost(transaction, trust=self._session.rights.trust)
         host = host or outside
@@ -259,6 +264,8 @@ class Variables(MutableMapping[str, Any]):
             heap.keep_only_classes()
 
     def _copy(self, transaction: Transaction, name: str, host: TransactionHost | None = None) -> object:
+        from coldboot.runtime.values.heap import roll_back
+
         with self._using(transaction, host) as (heap, _):
             if name in heap.warm:  # a class that was handed out before, and may have been changed since
                 heap.touch(name)
