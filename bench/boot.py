@@ -1,7 +1,9 @@
 """Whether a boot costs its budget, and not the length of the journal or the size of the workspace."""
 
 import random
+import subprocess
 import tempfile
+import time
 from contextlib import ExitStack
 from unittest import mock
 
@@ -53,6 +55,12 @@ def compare(label, folders, actor="daily", budget=2000):
     row(label, few, many, *ratio(max(many.cpu / few.cpu, many.wall / few.wall), at_most=1.5))
 
 
+def start_mirror(folder):
+    subprocess.run(["git", "init", "--quiet", folder], check=True)
+    with coldboot.open(folder) as ws:
+        ws.init()
+
+
 def main(small=10_000):
     with ExitStack() as stack:
         folders = [grown(stack, small), grown(stack, 10 * small)]
@@ -61,4 +69,8 @@ def main(small=10_000):
             compare("2,000 tokens", folders)
             compare("500 tokens", folders, budget=500)
             compare("2,000 tokens, for an actor who never handed off", folders, actor="new")
+            for folder in folders:
+                start_mirror(folder)
+            time.sleep(2)  # files younger than this are read again at every look
+            compare("2,000 tokens, with the git mirror on", folders)
         print(f"\nStored values loaded by those boots: {blob.call_count}")
