@@ -185,7 +185,7 @@ def test_a_dead_workers_leases_are_cleared_away(ws, folder, run_due):
         from coldboot.jobs import attempt
         from coldboot.store.claims import Leases
         from support import processes
-        store = coldboot.open()._store
+        store = (ws := coldboot.open())._store
         Leases(store, "job").hold("unused")
         attempt.claim(store, "j", "doomed")
         processes.die()

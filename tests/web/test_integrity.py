@@ -81,14 +81,14 @@ def test_nothing_is_claimed_before_the_first_check_even_if_an_earlier_viewer_mad
 def test_a_failure_of_verify_is_remembered_until_it_is_mended(sealed):
     with serving(sealed) as viewer:
         wait_until(lambda: "All clear" in viewer.get().text)
-        tampering.change_part(sealed, 6, b"500", b"900")
+        tampering.change_part(sealed, 6, b"500", b"9E2")  # which no hash in the entry can happen to hold
         commands.coldboot("verify", status=1)
         assert not CLAIMS.search(viewer.get().text)
     sealed.kv.put("other", "work")
     assert "The store is damaged" in sealed.status().text
     with pytest.raises(coldboot.Refused):
         sealed.inbox.dismiss("damage:store")
-    tampering.change_part(sealed, 6, b"900", b"500")
+    tampering.change_part(sealed, 6, b"9E2", b"500")
     commands.coldboot("verify")
     assert sealed.inbox.list() == []
 

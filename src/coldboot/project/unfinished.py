@@ -62,9 +62,9 @@ def deaths(session: Session) -> dict[str, int]:
 
     A job's run is left out, since the job tells of it. Of the runs on record as dead, it reads only the index.
     """
+    killed = {run.id: run.seq for run in session.runs.killed()}  # first, since it takes a connection of its own
     with session.store.snapshot() as snapshot:
-        died = {each.key: each.seq for each in snapshot.tagged_versions(RUNS, DIED)}
-        died |= {run.id: run.seq for run in session.runs.killed()}
+        died = killed | {each.key: each.seq for each in snapshot.tagged_versions(RUNS, DIED)}
         tags = (FINISHED, DISMISSED) if died else ()
         settled = {each.key: each.seq for tag in tags for each in snapshot.tagged_versions(UNFINISHED, tag)}
         return {run: seq for run, seq in died.items() if settled.get(run, 0) < seq and not snapshot.version(JOBS, run)}

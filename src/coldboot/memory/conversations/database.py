@@ -114,7 +114,9 @@ def opened(state: str, patience: float) -> Iterator[Database]:
     except OSError as error:
         raise _explained(folder, error) from None
     try:
-        with closing(sqlite3.connect(f"{folder}/conversations.db", patience, isolation_level=None)) as connection:
+        with closing(
+            sqlite3.connect(f"{folder}/conversations.db", timeout=patience, isolation_level=None)
+        ) as connection:
             connection.executescript("PRAGMA secure_delete = ON; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")
             database = Database(connection, folder)
             if (found := database.one("PRAGMA user_version")) > FORMAT:
