@@ -151,20 +151,17 @@ class GitMirror(Participant):
 
     def before_close(self) -> None:
         if self._has_written and self.is_on:
-            from coldboot.mirror.packing import AT_A_PAUSE
-
             with suppress(Error):  # the files are whole as they are
-                self._sync.pack(AT_A_PAUSE)
+                self._sync.pack(is_pause=True)
 
     def _write_out(self, *, is_pause: bool = False) -> None:
         if self.is_on:
-            from coldboot.mirror.packing import AT_A_PAUSE, WHILE_AT_WORK
             from coldboot.mirror.sync import behind
 
             self._has_written = True
             try:
                 problems = self._sync.write_out()
-                self._sync.pack(AT_A_PAUSE if is_pause else WHILE_AT_WORK)
+                self._sync.pack(is_pause=is_pause)
             except StoreError as error:
                 problems = [behind(error)]
             self._warn_once(problems)

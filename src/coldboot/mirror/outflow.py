@@ -137,8 +137,11 @@ class Outflow:
         folder = run_folder((first or entry).at, redacted(row.run) or None)
         for kind, found in by_kind.items():
             label = kind.label(found[0]) if len(found) == 1 else MANY
-            for number, content in enumerate(_bundles(found)):
-                yield f"{HISTORY}/{folder}/{file_name(entry.at, kind.name, label, row.commit_id, number)}", content
+            for number, pieces in enumerate(packing.batches(map(cards.render, found), str)):
+                yield (
+                    f"{HISTORY}/{folder}/{file_name(entry.at, kind.name, label, row.commit_id, number)}",
+                    "\n".join(pieces),
+                )
 
     def write(self, file: str, content: str, seq: int) -> None:
         """Write a file of entry `seq`, unless it is there."""
@@ -156,19 +159,6 @@ class Outflow:
             if seq and packing.is_packable(file) and len(packing.entries_in(content)) == 1:
                 self._loose.append(LooseFile(file, seq, digest_of(written.data)))
             self.written += 1
-
-
-def _bundles(found: list[Card]) -> Iterator[str]:
-    """Many cards go into few files, which keeps the look for changes quick, but none is too long to review."""
-    pieces: list[str] = []
-    length = 0
-    for piece in map(cards.render, found):
-        if pieces and (len(pieces) == packing.MOST_CARDS or length + len(piece) > packing.MOST_CHARACTERS):
-            yield "\n".join(pieces)
-            pieces, length = [], 0
-        pieces.append(piece)
-        length += len(piece)
-    yield "\n".join(pieces)
 
 
 # Files that have gone

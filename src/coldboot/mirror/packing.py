@@ -6,8 +6,10 @@ of any file with many cards, so every coldboot reads it.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from operator import itemgetter
+from typing import TypeVar
 
 from coldboot.base import git
 from coldboot.base.errors import BadInput
@@ -17,7 +19,8 @@ from coldboot.mirror.folder import HistoryFolder, kind_in, pack_name, span_in
 from coldboot.mirror.state import LooseFile, SyncState, digest_of
 
 AT_A_PAUSE, WHILE_AT_WORK = 6, 64  # how many new files are worth asking git about
-MOST_CARDS, MOST_CHARACTERS = 250, 256 << 10  # of a file, so that none is too long to review
+_MOST_CARDS, _MOST_CHARACTERS = 250, 256 << 10  # of a file
+_Thing = TypeVar("_Thing")
 _KINDS = ("note", "effect", "task")
 _MOST_REMEMBERED = 100
 _ENTRY = re.compile(rf'^\+?{cards.ENTRY}: "?([0-9a-f]+)', re.MULTILINE)
@@ -41,7 +44,7 @@ def pack(files: CardFiles, state: SyncState) -> None:
         if text := _as_written(files.folder, each):
             groups[each.file.rpartition("/")[0], kind_in(each.file)].append((each, text))
     left = []
-    for batch in (batch for group in groups.values() for batch in _batches(group)):
+    for batch in (batch for group in groups.values() for batch in batches(group, itemgetter(1))):
         first, last = batch[0][0], max(each.seq + span_in(each.file) for each, _ in batch)
         name = pack_name(first.file, last - first.seq)
         pieces = dict.fromkeys(piece.rstrip("\n") + "\n" for _, text in batch for piece in cards.split(text))
@@ -66,15 +69,16 @@ def _as_written(folder: HistoryFolder, loose: LooseFile) -> str | None:
     return None
 
 
-def _batches(group: list[tuple[LooseFile, str]]) -> Iterator[list[tuple[LooseFile, str]]]:
-    batch: list[tuple[LooseFile, str]] = []
+def batches(things: Iterable[_Thing], text_of: Callable[[_Thing], str]) -> Iterator[list[_Thing]]:
+    """Those that go into each file. Few files keep the look for changes quick, but none is too long to review."""
+    batch: list[_Thing] = []
     count = length = 0
-    for each, text in group:
-        more = len(cards.split(text))
-        if batch and (count + more > MOST_CARDS or length + len(text) > MOST_CHARACTERS):
+    for thing in things:
+        more = len(cards.split(text := text_of(thing)))
+        if batch and (count + more > _MOST_CARDS or length + len(text) > _MOST_CHARACTERS):
             yield batch
             batch, count, length = [], 0, 0
-        batch.append((each, text))
+        batch.append(thing)
         count, length = count + more, length + len(text)
     yield batch
 

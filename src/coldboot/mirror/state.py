@@ -135,10 +135,14 @@ class SyncState:
         with suppress(FileNotFoundError):
             starts = {b"[" + json.dumps(file).encode() for file in gone}
             lines = self._log.read_bytes().splitlines(keepends=True)
-            self._log.write_bytes(b"".join(line for line in lines if line.partition(b", ")[0] not in starts))
+            self._replace_log(b"".join(line for line in lines if line.partition(b", ")[0] not in starts))
         for file in gone:
             vars(self).get("_seen", {}).pop(file, None)
         self.saw({pack: content})
+
+    def _replace_log(self, content: bytes) -> None:
+        """Never in place: a reader without the lock may have it mapped, and would die if it got shorter."""
+        disk.replace(self._log, content, safety="cache")
 
     @cached_property
     def _seen(self) -> dict[str, tuple[str, str]]:
@@ -151,7 +155,7 @@ class SyncState:
                 self._log.unlink(missing_ok=True)
             return {}
         if len(lines) > 2 * len(seen) + 100 and not self.read_only:
-            self._log.write_text("".join(_line(file, *known) for file, known in seen.items()))
+            self._replace_log("".join(_line(file, *known) for file, known in seen.items()).encode())
         return seen
 
     def _last_seen(self, file: str) -> tuple[str, str] | None:

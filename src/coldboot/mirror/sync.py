@@ -83,10 +83,10 @@ class Sync:
         with self._alone():
             return self._write_out()
 
-    def pack(self, least: int) -> None:
-        """Join loose files, if there are that many new ones."""
+    def pack(self, *, is_pause: bool) -> None:
+        """Join loose files, if there are enough new ones."""
         with translated(self._state_folder):
-            if self.state.new_files() < least:
+            if self.state.new_files() < (packing.AT_A_PAUSE if is_pause else packing.WHILE_AT_WORK):
                 return
         with suppress(Busy), self._alone(0), self.state.lock("git", seconds=0):  # it can wait for the next time
             packing.pack(self._files, self.state)
@@ -142,7 +142,7 @@ class Sync:
             outflow = Outflow(self._files, self.state, None if self._files.folder.exists(location.HISTORY) else 0)
             self._files.folder.make()
             outflow.refill()
-        self.pack(packing.AT_A_PAUSE)
+        self.pack(is_pause=True)
         return outflow.written
 
     def is_contested(self, key: str) -> bool:
