@@ -17,19 +17,16 @@ from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import Any
 
-from coldboot.base import libraries
 from coldboot.base.errors import Error, Refused
 from coldboot.runtime import source
 from coldboot.runtime.databases import DatabaseTransactions
-from coldboot.runtime.kernel.reading import Reading, only_reading
+from coldboot.runtime.kernel.reading import Prover, Reading
 from coldboot.runtime.kernel.recipes import RecipeBuilder
 from coldboot.runtime.protocol import RESERVED, Changes, Host, IsDerived, is_class_key, is_setting, is_variable_name
 from coldboot.runtime.settings.tracker import CellSettings
 from coldboot.runtime.source import Compiled, HiddenAccess
-from coldboot.runtime.values.arrays import pandas_copies_on_write
 from coldboot.runtime.values.heap import Heap, Unit, save
 from coldboot.runtime.values.placeholder import Placeholder, refuse_if_placeholder
-from coldboot.runtime.values.survey import shares_nothing
 
 INTROSPECTORS = ("globals", "locals", "vars", "dir")
 # Builtins are copied into the globals on first use, since a miss is slow. Those that people patch are not.
@@ -39,7 +36,6 @@ _CACHED_BUILTINS = {
     if not name.startswith("_") and name not in ("open", "print", "input", *INTROSPECTORS)
 }
 _ABSENT = object()
-_QUICK_TO_COMPARE = 32 << 10  # bytes
 
 
 class Namespace:
@@ -59,9 +55,7 @@ class Namespace:
         self.transactions = DatabaseTransactions()
         self.builder = RecipeBuilder(self, project)
         self._lock = threading.RLock()
-        # A thread or a signal handler can run an earlier cell's function at any time, and reach these variables.
-        self._named_by_functions: set[str] = set()
-        self._was_exposed = False
+        self._prover = Prover(self.heap)
         self._pid: int | None = None  # of the process in which a cell is running
         self._reset()
 
@@ -79,8 +73,7 @@ class Namespace:
         self._followed_units: set[Unit] = set()
         self._keys_asked: tuple[str, set[str]] | None = None  # a cell's file, and all that it asks of `globals()`
         self._exposed = False
-        self._cells: list[Compiled] = []  # the cell, and any code that its magics ran
-        self._only_read = False
+        self._codes: list[CodeType] = []  # of the cell, and any that its magics ran
         self._saved: dict[str, object] = {}
 
     def provide(self, provided: dict[str, object]) -> None:
@@ -104,7 +97,7 @@ class Namespace:
                 keys = source.keys_asked_of_globals(cell.tree)
                 self._keys_asked = None if keys is None else (cell.filename, keys)
             self.reach.add(reach)
-            self._cells.append(cell)
+            self._codes += cell.codes
             if any(isinstance(constant, CodeType) for constant in cell.body.co_consts):  # it may define a class
                 self._preload(source.annotation_words(cell.tree))
             self._follow_reach()
@@ -312,7 +305,7 @@ class Namespace:
         with self._lock:
             self._require_cell()
             self.builder.note_read(name)
-            self._named_by_functions.add(name)
+            self._prover.named_by_functions.add(name)
             if name not in self.variables():
                 raise KeyError(name)
             return self.globals[name] if name in self.globals and name not in self._borrowed else self._find(name)
@@ -375,9 +368,10 @@ class Namespace:
                 ignored[name] = "it is derived, so the change to it lasted for this cell only"
             deleted = self._bound - self.globals.keys()
             touched = list(self.heap.touched)
-            reading, passed_over = self._proof_of_reading(cell), {}
-            if reading and not reading.given_columns:
-                passed_over = self._pass_over_what_was_read(bindings)
+            reading = self._proof_of_reading(cell)
+            if reading:
+                self._codes.clear()  # its functions can only read too
+            passed_over = self._prover.pass_over(bindings) if reading and not reading.given_columns else {}
         changes = save(self.heap, bindings, deleted | ended, wrote_no_array=reading is not None)
         derived = [self.globals.get(name) for name in self.builder.used]
         self.transactions.find_open([*self.heap.live_objects([*touched, *bindings]), *derived])
@@ -388,60 +382,11 @@ class Namespace:
 
     def _proof_of_reading(self, cell: Compiled) -> Reading | None:
         """What the cell names, if it can have done no more than read data and replace columns of frames."""
-        heap = self.heap
-        units = [unit for name, unit in heap.touched.items() if not is_setting(name)]
-        if (
-            self._was_exposed
-            or self.reach.exposes
-            or self.builder.used
-            or sum(unit.size for unit in units) < _QUICK_TO_COMPARE
-        ):
+        if self.reach.exposes or self.builder.used or not self._started_empty:
             return None
-        if not all(
-            unit.is_inert and unit not in heap.held and self._named_by_functions.isdisjoint(unit.values)
-            for unit in units
-        ):
+        if any(_CACHED_BUILTINS.get(name) is not each for name, each in self._borrowed.items()):
             return None
-        if not self._started_empty or any(
-            _CACHED_BUILTINS.get(name) is not each for name, each in self._borrowed.items()
-        ):
-            return None
-        reading = only_reading(cell.tree)
-        if reading is None or reading.names & (RESERVED | self.extra_builtins.keys()):
-            return None
-        frames = libraries.loaded("pandas", "DataFrame")
-        if not all(
-            type(self.globals.get(name)) in frames and pandas_copies_on_write() for name in reading.given_columns
-        ):
-            return None
-        self._only_read = reading.calls_what_it_seems_to()
-        return reading if self._only_read else None
-
-    def _pass_over_what_was_read(self, bindings: dict[str, object]) -> dict[str, object]:
-        """Take the variables that were only read out of the save, unless a new one may hold a part of them."""
-        touched = {name: unit for name, unit in self.heap.touched.items() if not is_setting(name)}
-        assigned = {
-            name
-            for name, value in bindings.items()
-            if not is_setting(name) and (name not in touched or touched[name].values.get(name, _ABSENT) is not value)
-        }
-        if not all(shares_nothing(bindings[name]) for name in assigned):
-            return {}
-        units = [unit for unit in set(touched.values()) if assigned.isdisjoint(unit.values)]
-        for unit in units:
-            self.heap.leave_unchecked(unit)
-        return {name: bindings.pop(name) for unit in units for name in unit.values if name in bindings}
-
-    def _note_functions(self) -> None:
-        """Remember which variables the functions of this cell, and those that it loaded, could reach later."""
-        self._was_exposed |= self.reach.exposes or not self.reach.reads.isdisjoint(("exec", "eval"))
-        for unit in self._followed_units:
-            self._named_by_functions |= unit.reach.reads
-        for code in () if self._only_read else (code for cell in self._cells for code in cell.codes):
-            inner = (
-                each for each in source.nested_code(code) if each is not code and not each.co_name.endswith("comp>")
-            )
-            self._named_by_functions.update(*map(source.globals_read, inner))
+        return self._prover.prove(cell.tree, self.extra_builtins.keys())
 
     def _bindings(self) -> tuple[dict[str, object], dict[str, str]]:
         """The variables that are in the globals, and why each other name there will not be stored."""
@@ -485,7 +430,7 @@ class Namespace:
             late = {
                 name: self.globals[name] for name in saved if self.globals.get(name, saved[name]) is not saved[name]
             }
-            self._note_functions()
+            self._prover.note_functions(self._codes, self._followed_units, self.reach)
             self._pid = None
             self.clear()
             self.globals.update(late, __name__="__main__", __doc__=None)

@@ -8,9 +8,16 @@ values are compared as usual.
 import ast
 import builtins
 import sys
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
+from types import CodeType
 
 from coldboot.base import libraries
+from coldboot.runtime import source
+from coldboot.runtime.protocol import RESERVED, is_setting
+from coldboot.runtime.values.arrays import pandas_copies_on_write
+from coldboot.runtime.values.heap import Heap, Unit
+from coldboot.runtime.values.survey import shares_nothing
 
 _SYNTAX = (
     *(ast.Module, ast.Expr, ast.Assign, ast.If, ast.For, ast.Assert, ast.Pass, ast.Break, ast.Continue),
@@ -39,6 +46,8 @@ _ATTRIBUTES = frozenset(
 )
 _WRITING_KEYWORDS = frozenset({None, "out", "inplace", "into"})  # None stands for `**options`
 _LIBRARIES = ("numpy", "pandas")
+_QUICK_TO_COMPARE = 32 << 10  # bytes
+_ABSENT = object()
 
 
 @dataclass
@@ -61,7 +70,62 @@ class Reading:
         return all(code.co_filename.startswith(homes) for code in codes)
 
 
-def only_reading(tree: ast.Module) -> Reading | None:
+class Prover:
+    """Proves it for the cells of one heap."""
+
+    def __init__(self, heap: Heap) -> None:
+        self._heap = heap
+        # A thread or a signal handler can run an earlier cell's function at any time, and reach these variables.
+        self.named_by_functions: set[str] = set()
+        self._was_exposed = False
+
+    def _touched(self) -> dict[str, Unit]:
+        return {name: unit for name, unit in self._heap.touched.items() if not is_setting(name)}
+
+    def _is_out_of_reach(self, unit: Unit) -> bool:
+        """Whether only the cell's own code can have changed it."""
+        return unit.is_inert and unit not in self._heap.held and self.named_by_functions.isdisjoint(unit.values)
+
+    def prove(self, tree: ast.Module, own_builtins: Set[str]) -> Reading | None:
+        """For a cell that has run, and was given nothing but variables and builtins."""
+        units = self._touched().values()
+        if self._was_exposed or sum(unit.size for unit in units) < _QUICK_TO_COMPARE:
+            return None
+        reading = _only_reading(tree) if all(map(self._is_out_of_reach, units)) else None
+        if reading is None or reading.names & {*RESERVED, *own_builtins}:
+            return None
+        frames, values = libraries.loaded("pandas", "DataFrame"), self._heap.globals
+        if not all(type(values.get(name)) in frames and pandas_copies_on_write() for name in reading.given_columns):
+            return None
+        return reading if reading.calls_what_it_seems_to() else None
+
+    def pass_over(self, bindings: dict[str, object]) -> dict[str, object]:
+        """Take the variables that were only read out of the save, unless a new one may hold a part of them."""
+        touched = self._touched()
+        assigned = {
+            name
+            for name, value in bindings.items()
+            if not is_setting(name) and (name not in touched or touched[name].values.get(name, _ABSENT) is not value)
+        }
+        if not all(shares_nothing(bindings[name]) for name in assigned):
+            return {}
+        units = [unit for unit in set(touched.values()) if assigned.isdisjoint(unit.values)]
+        for unit in units:
+            self._heap.leave_unchecked(unit)
+        return {name: bindings.pop(name) for unit in units for name in unit.values if name in bindings}
+
+    def note_functions(self, codes: Iterable[CodeType], loaded: Iterable[Unit], reach: source.HiddenAccess) -> None:
+        """Remember which variables the functions of a cell, and those that it loaded, could reach later."""
+        self._was_exposed |= reach.exposes or not reach.reads.isdisjoint(("exec", "eval"))
+        for unit in loaded:
+            self.named_by_functions |= unit.reach.reads
+        for code in codes:
+            for inner in source.nested_code(code):
+                if inner is not code and not inner.co_name.endswith("comp>"):
+                    self.named_by_functions |= source.globals_read(inner)
+
+
+def _only_reading(tree: ast.Module) -> Reading | None:
     """None unless all that the cell does is harmless, given that its variables are plain data or tables."""
     reading = Reading()
     for node in ast.walk(tree):
