@@ -16,8 +16,8 @@ _SHORTEST, _LONGEST, _LONGEST_ROOT = 3, 24, 8
 _LAST_DIGITS = "048c"  # an address that ends in one of these ends its list
 
 
-def fold(addresses: Sequence[str]) -> dict[str, bytes]:
-    """The lists that hold these addresses in order, each by its own address. The last one holds all the others."""
+def fold(addresses: Sequence[str]) -> tuple[str, dict[str, bytes]]:
+    """The one list that holds these addresses in order, and it and each list in it by address, innermost first."""
     lists: dict[str, bytes] = {}
 
     def listed(members: Sequence[str]) -> str:
@@ -28,9 +28,7 @@ def fold(addresses: Sequence[str]) -> dict[str, bytes]:
 
     while len(addresses) > _LONGEST_ROOT:
         addresses = list(map(listed, _runs(addresses)))
-    root = listed(addresses)
-    lists[root] = lists.pop(root)
-    return lists
+    return listed(addresses), lists
 
 
 def _runs(addresses: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -214,7 +214,7 @@ class Transaction:
         if any(map(blobs.is_list, addresses)):
             raise ValueError("A list is made from plain blobs.")
         refuse_in_fork(self._pid)
-        lists = blob_lists.fold(addresses)
+        root, lists = blob_lists.fold(addresses)
         with self.store._backend.reading() as reader:
             missing = set(reader.blobs.missing(list(lists)))
         for address, content in lists.items():
@@ -224,7 +224,7 @@ class Transaction:
                 if address not in self._staging and (address in missing or not self._is_stored(address)):
                     self._staging.add(address, StoredBlob(False, content))
         self._listed.update(addresses, lists)
-        return next(reversed(lists))
+        return root
 
     def _is_stored(self, address: str) -> bool:
         with self.store._backend.reading() as reader, suppress(Damaged):  # a damaged copy must not stand in for it

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from coldboot.base.errors import Error, StoreError
 from coldboot.base.rights import KEEPERS
@@ -51,6 +51,7 @@ IMPORTS = Space("import")  # the submodules that cells imported, which loading t
 EXPORTS = Space("export")  # the names that active skills give
 BUILDS = Space("build", history=True)  # by a recipe's address: its last few builds, the newest first
 RUNS_CODE = [space.name for space in (VARIABLES, CLASSES, AMBIENT, IMPORTS, EXPORTS)]  # using them runs their author's
+_Content = TypeVar("_Content")
 _OF_SANDBOXES = "sandbox "  # before the keys of their settings and imports, which would steer a process outside
 _MOST_ITEMS_IN_A_RECORD = 8
 _KEPT_BUILDS = 4  # so that an undo, or work on another branch, does not make a description look stale
@@ -143,15 +144,14 @@ class TransactionHost:
         return self.transaction.blob(address)
 
     def put(self, data: Bytes) -> str:
-        try:
-            return self.transaction.add_blob(data)
-        except StoreError as error:
-            self.fault = error
-            raise
+        return self._added(self.transaction.add_blob, data)
 
     def put_list(self, addresses: list[str]) -> str:
+        return self._added(self.transaction.add_list, addresses)
+
+    def _added(self, add: Callable[[_Content], str], content: _Content) -> str:
         try:
-            return self.transaction.add_list(addresses)
+            return add(content)
         except StoreError as error:
             self.fault = error
             raise
@@ -311,9 +311,9 @@ class CopyingHost(TransactionHost):
         return address
 
     def put_list(self, addresses: list[str]) -> str:
-        lists = blob_lists.fold(addresses)
+        root, lists = blob_lists.fold(addresses)
         self._blobs |= lists
-        return next(reversed(lists))
+        return root
 
     def fetch(self, address: str) -> Bytes:
         return self._blobs[address] if address in self._blobs else super().fetch(address)
