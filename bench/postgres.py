@@ -35,11 +35,16 @@ def inserting(url):
 
 
 @contextmanager
-def committing(url):
-    """Each call puts a new key, in a run that holds a lease."""
+def committing(url, write=lambda ws, key: ws.kv.put(key, VALUE)):
+    """Each call writes a new key, in a run that holds a lease."""
     run, numbers = os.urandom(6).hex(), count()
     with stored_at(url), tempfile.TemporaryDirectory() as folder, coldboot.open(folder, run=run) as ws:
-        yield lambda: ws.kv.put(f"{run}/{next(numbers)}", VALUE)
+        yield lambda: write(ws, f"{run}/{next(numbers)}")
+
+
+def paying(url):
+    """Each call is an effect, which is two commits."""
+    return committing(url, lambda ws, key: ws.effects.once(key, int))
 
 
 def one_commit(server):
@@ -57,14 +62,6 @@ def one_commit(server):
             }.items():
                 bare, cost = side_by_side([insert, action], ROUNDS // 4)
                 row(name, cost, f"{cost.wall / bare.wall:.2f}x", "")
-
-
-@contextmanager
-def paying(url):
-    """Each call is an effect, which is two commits."""
-    run, numbers = os.urandom(6).hex(), count()
-    with stored_at(url), tempfile.TemporaryDirectory() as folder, coldboot.open(folder, run=run) as ws:
-        yield lambda: ws.effects.once(f"{run}/{next(numbers)}", int)
 
 
 class Rate(NamedTuple):

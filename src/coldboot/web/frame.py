@@ -56,14 +56,14 @@ def bare(request: PageRequest, page: str = "") -> PageData:
 
 def whole(request: PageRequest, page: str, pulse: str) -> PageData:
     """Make it after the page, which may have met damage, or counted what needs a person."""
-    counted = _cache(request).get("needed")
+    counted = request.cache.get("needed")
     if not (counted and counted[0] == pulse and time.monotonic() - counted[1] < _COUNT_SECONDS):
         request.sound(leads, request)
     hidden = request.sound(_unused, request) or set()
     return bare(request, page) | {
         "groups": [[each for each in group if each not in hidden or each == page] for group in _GROUPS],
         "pulse": pulse,
-        "needed": _cache(request).get("needed", [0])[-1],
+        "needed": request.cache.get("needed", [0])[-1],
         "report": request.viewer.reports.get(request.number("done") or 0),
         "standing": request.viewer.checker.standing(request.session),
     }
@@ -72,7 +72,7 @@ def whole(request: PageRequest, page: str, pulse: str) -> PageData:
 def leads(request: PageRequest) -> list[Lead]:
     now = pulse_of(request)
     found = inbox.leads(request.session, partial(each_with_open, request.session))
-    _cache(request)["needed"] = now, time.monotonic(), len(found)
+    request.cache["needed"] = now, time.monotonic(), len(found)
     return found
 
 
@@ -83,10 +83,6 @@ def pulse_of(request: PageRequest) -> str:
     found, *checking = request.viewer.checker.standing(request.session)
     rest = leases, checking, found and (found.problems, found.entries), request.viewer.actions
     return f"{request.store.head()}-{xxh3_64_hexdigest(ascii(rest).encode())}"
-
-
-def _cache(request: PageRequest) -> PageData:
-    return request.viewer.caches[request.store.journal_id]
 
 
 def _unused(request: PageRequest) -> set[str]:
@@ -117,10 +113,10 @@ def _unused(request: PageRequest) -> set[str]:
 
 def _has_figures(request: PageRequest) -> bool:
     """It looks at each cell once."""
-    after, has_any = _cache(request).get("figures", (0, False))
+    after, has_any = request.cache.get("figures", (0, False))
     if not has_any:
         with request.store.snapshot() as snapshot:
             cells = snapshot.rows(CELL, after=after, newest_first=True, limit=_CELLS_SEARCHED)
             has_any = any(snapshot.facts(row.seq, CellFacts).figures for row in cells)
-            _cache(request)["figures"] = snapshot.head(), has_any
+            request.cache["figures"] = snapshot.head(), has_any
     return bool(has_any)

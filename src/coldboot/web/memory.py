@@ -86,7 +86,7 @@ def _quotes(request: PageRequest, query: str) -> list[list[Quote]]:
 
 def _tasks(request: PageRequest, query: str) -> list[Task]:
     """Tasks have no index in the store, so the viewer keeps one, and reads each task once."""
-    cache, wanted = request.viewer.caches[request.store.journal_id], set(terms.of(query))
+    cache, wanted = request.cache, set(terms.of(query))
     after, known = cache.get("tasks", (0, {}))
     with request.store.snapshot() as snapshot:
         head = snapshot.head()

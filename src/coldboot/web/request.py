@@ -73,6 +73,11 @@ class PageRequest:
             raise _missing(field)
         return number
 
+    @property
+    def cache(self) -> dict[str, Any]:
+        """What the viewer keeps of this journal between requests."""
+        return self.viewer.caches[self.store.journal_id]
+
     def url(self, page: str = "", /, **fields: object) -> str:
         """A link to a page. Names go in the query, since a browser would resolve one such as `..` in a path."""
         fields = {"tenant": self.ws.tenant} | fields if page.partition("/")[0] != "static" else fields
