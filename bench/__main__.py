@@ -10,7 +10,7 @@ ALL = [
     *("recall", "conversations", "bugs", "notes", "ingest", "mirror", "history"),
     *("boot", "window", "choff"),
     *("hook", "files", "status", "ablation", "claims", "seals", "viewer"),
-    *("resuming", "router", "models", "postgres", "fleet", "serving"),
+    *("resuming", "router", "models", "cheap_first", "postgres", "fleet", "serving"),
 ]
 
 if unknown := set(sys.argv[1:]) - {*ALL, "fit"}:

@@ -11,28 +11,11 @@ from pathlib import Path
 
 import cloudpickle
 from measure import Cost, cost_of, heading, median, ratio, row, side_by_side, succeed
+from namespace import CELLS, WORKLOAD
+from release import the_release
 
 import coldboot
 
-WORKLOAD = """
-import numpy as np, pandas as pd
-rng = np.random.default_rng(0)
-def frame(rows): return pd.DataFrame({f"c{n}": rng.random(rows) for n in range(8)})
-big, sales, events = frame(2_000_000), frame(1_500_000), frame(1_000_000)
-flat = pd.DataFrame(rng.random((2_000_000, 8)), columns=big.columns, copy=False)
-signal = rng.random(8_900_000)
-index = {f"key{n}": {"id": n, "score": n / 7, "tags": [f"t{n % 50}"]} for n in range(200_000)}
-small = 1
-del frame, rng
-"""
-CELLS = [
-    ("Trivial cell", "small += 1", 250),
-    ("Read the 128 MB frame", "big['c0'].iloc[:1000].mean()", 40),
-    ("Change one column", "big['c1'] = big['c1'] * 1.01", 20),
-    ("Read a frame made from one 2-D array", "flat['c0'].iloc[:1000].mean()", 40),
-    ("Change one column of that", "flat['c1'] = flat['c1'] * 1.01", 20),
-    ("Change one entry of the large dict", "index['key100000']['score'] += 1", 2),
-]
 LOOPS = {
     "Arithmetic at top level": "t = 0\nfor i in range(2_000_000):\n    t += i * 2",
     "Builtins at top level": "t = 0\nfor i in range(1_000_000):\n    t += abs(i) + len('ab') + min(i, 3)",
@@ -95,14 +78,17 @@ def cells(folder, ws, baseline):
     heading(
         f"Cells on {baseline.path.stat().st_size / 1e6:.0f} MB: CPU ms (wall ms)",
         *("", "cloudpickle", "coldboot", "Faster by", "Target", "In a worker", "Faster by", "Target"),
+        "The release: faster by",
     )
-    with coldboot.open(folder, runtime="worker") as worker:
+    with coldboot.open(folder, runtime="worker") as worker, the_release() as release:
+        release.run(f"large = coldboot.open('large'); cell(large, {WORKLOAD!r})")
         pid = int(succeed(worker, "__import__('os').getpid()").value)
         for label, code, target in CELLS:
             succeed(ws, code)
             theirs, ours = side_by_side([partial(baseline.exec, code), partial(succeed, ws, code)], 7)
             succeed(worker, code)
             apart = median([cost_of(partial(succeed, worker, code), [pid]) for _ in range(7)])
+            before = median([release.run(f"cell(large, {code!r})") for _ in range(7)])
             row(
                 label,
                 theirs,
@@ -110,11 +96,12 @@ def cells(folder, ws, baseline):
                 *ratio(theirs.cpu / ours.cpu, at_least=target),
                 apart,
                 *ratio(theirs.cpu / apart.cpu, at_least=target / 2),
+                f"{theirs.cpu / before.cpu:.1f}x",
             )
     theirs, ours = (
         median([Cost(*in_new_process(folder, RESTORE, side)) for _ in range(5)]) for side in ("baseline", "ours")
     )
-    row("Restore, and read a small variable", theirs, ours, *ratio(theirs.cpu / ours.cpu, at_least=50), "", "", "")
+    row("Restore, and read a small variable", theirs, ours, *ratio(theirs.cpu / ours.cpu, at_least=50), "", "", "", "")
 
 
 def forks(ws, folder):

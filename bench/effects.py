@@ -6,7 +6,8 @@ from contextlib import closing
 from itertools import count
 
 from dbos import DBOS
-from measure import Cost, heading, ratio, row, side_by_side
+from measure import Cost, heading, median, ratio, row, side_by_side
+from release import the_release
 
 import coldboot
 
@@ -41,9 +42,12 @@ def main():
         DBOS.launch()
         floor, effect, dbos = (Cost(cpu / BATCH, wall / BATCH) for cpu, wall in side_by_side([bare, ours, steps], 21))
         DBOS.destroy()
-    heading("One effect: CPU ms (wall ms)", "Against", "That", "coldboot", "Ratio of CPU time", "Target")
-    row("Two bare commits", floor, effect, *ratio(effect.cpu / floor.cpu, at_most=3))
-    row("A DBOS step", dbos, effect, *ratio(effect.cpu / dbos.cpu, at_most=0.5))
+    with the_release() as release:
+        release.run("ws = coldboot.open('plain')")
+        before = median([release.run("effect(ws)", BATCH) for _ in range(21)])
+    heading("One effect: CPU ms (wall ms)", "Against", "That", "coldboot", "Ratio of CPU time", "Target", "The release")
+    row("Two bare commits", floor, effect, *ratio(effect.cpu / floor.cpu, at_most=3), f"{before.cpu / floor.cpu:.2f}x")
+    row("A DBOS step", dbos, effect, *ratio(effect.cpu / dbos.cpu, at_most=0.5), f"{before.cpu / dbos.cpu:.2f}x")
 
 
 def bare_ledger(folder):

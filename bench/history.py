@@ -1,90 +1,96 @@
 """A year of history in the git mirror, beside a tenth of it: its files, everyday commands, and a fresh clone."""
 
-import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
-from hook import ENVIRONMENT
-from measure import heading, misses, ratio, row, side_by_side
+from measure import heading, median, misses, ratio, row
+from release import both_versions
 from support.hooks import Chat, git
 
-import coldboot
 from coldboot.hooks.store_work import HookSettings
 
 RUNS = int(os.environ.get("RUNS", "500"))
-NOTES, EFFECTS = 40, 20  # of each run
 HOOK_SECONDS = HookSettings().timeout
+# Each run boots, writes 40 notes, pays 20 times and hands off.
+RUN = """
+with coldboot.open(folder) as ws:
+    if not run:
+        ws.init()
+    ws.boot(f"Job {run}")
+    for number in range(run * 40, (run + 1) * 40):
+        ws.notes.add(f"Service s{number % 997} failed with E{number} on host h{number % 89}", id=f"n{number}")
+        if number % 2 == 0:
+            ws.effects.once(f"pay:{number}", abs, (number,))
+    ws.handoff(f"Finished job {run}")
+"""
 
 
-def live(folder, runs):
-    """Each run boots, notes, pays and hands off. A person commits after every tenth."""
-    folder.mkdir()
-    git(folder, "init", "--quiet")
-    for run in range(runs):
-        with coldboot.open(folder) as ws:
-            if not run:
-                ws.init()
-            ws.boot(f"Job {run}")
-            for number in range(run * NOTES, (run + 1) * NOTES):
-                ws.notes.add(f"Service s{number % 997} failed with E{number} on host h{number % 89}", id=f"n{number}")
-                if number % (NOTES // EFFECTS) == 0:
-                    ws.effects.once(f"pay:{number}", abs, (number,))
-            ws.handoff(f"Finished job {run}")
-        if run % 10 == 9:
-            git(folder, "add", "--all")
-            git(folder, "commit", "--quiet", "-m", "Work")
+def live(version):
+    """A person commits after every tenth run."""
+    for name, runs in {"tenth": RUNS // 10, "year": RUNS}.items():
+        (folder := version.folder / name).mkdir()
+        git(folder, "init", "--quiet")
+        for run in range(runs):
+            version.run(f"folder, run = {name!r}, {run}{RUN}")
+            if run % 10 == 9:
+                git(folder, "add", "--all")
+                git(folder, "commit", "--quiet", "-m", "Work")
 
 
-def command(folder, *words, payload=None):
-    program = [sys.executable, "-m", "coldboot", *(each() if callable(each) else each for each in words)]
-    options = {"cwd": folder, "env": ENVIRONMENT, "capture_output": True, "check": True, "text": True}
-    return subprocess.run(program, input=json.dumps(payload), **options).stdout
+def files(versions):
+    old, new = (len(list(each.folder.glob("year/.coldboot/history/**/*.md"))) for each in versions)
+    heading(f"The mirror's files after {RUNS} runs", "The release", "This version", "For each run", "Target")
+    row(f"{old:,}", f"{new:,}", *ratio(new / RUNS, at_most=4))
 
 
-def commands(small, large):
-    heading("Commands, by history: wall ms", "", "A tenth", "A year", "Ratio", "Target")
+def fresh_clone(version):
+    """Wall seconds of the start hook, and whether its page has the last handoff."""
+    git(version.folder, "clone", "--quiet", "year", "clone")
+    version.command("install", "claude", within="clone")
+    payload = Chat("claude", version.folder / "clone").payload("start")
+    seconds, page = version.command("hook", "claude", payload=payload, within="clone").wall, version.printed
+    version.command("status", within="clone")  # which waits for the rest to be read
+    return seconds, f"Finished job {RUNS - 1}" in page
+
+
+def fresh_clones(versions):
+    (old, was_true), (new, is_true) = map(fresh_clone, versions)
+    columns = "The release", "Has the last handoff", "This version", "Has it", "Share of its time limit", "Target"
+    heading("A fresh clone's start hook, in seconds", *columns)
+    row(f"{old:.1f}", was_true, f"{new:.1f}", is_true, *ratio(new / HOOK_SECONDS, at_most=1))
+    misses.extend([] if is_true else [new])
+
+
+def commands(versions):
+    heading("Commands, by history: wall ms", "", "The release: ratio", "A tenth", "A year", "Ratio", "Target")
     numbers = count()
-    for words in [
-        ("note", "One more"),
-        ("recall", "why did s17 fail"),
+    for name, argument in [
+        ("note", lambda: "One more"),
+        ("recall", lambda: "why did s17 fail"),
         ("forget", lambda: f"n{next(numbers)}"),
-        ("boot",),
+        ("boot", lambda: "Go on"),
     ]:
-        before, after = side_by_side([partial(command, folder, *words) for folder in (small, large)], 9)
+        places = [(version, within) for version in versions for within in ("tenth", "year")]
+        turns = [[version.command(name, argument(), within=within) for version, within in places] for _ in range(7)]
+        old_tenth, old_year, tenth, year = (median(each).wall * 1000 for each in zip(*turns, strict=True))
         row(
-            f"`{words[0]}`",
-            f"{before.wall * 1000:.0f}",
-            f"{after.wall * 1000:.0f}",
-            *ratio(after.wall / before.wall, at_most=1.5),
+            f"`{name}`",
+            f"{old_year / old_tenth:.2f}x",
+            f"{tenth:.0f}",
+            f"{year:.0f}",
+            *ratio(year / tenth, at_most=1.5),
         )
 
 
-def fresh_clone(large, clone):
-    git(large, "clone", "--quiet", ".", clone)
-    command(clone, "install", "claude")
-    began = time.perf_counter()
-    page = command(clone, "hook", "claude", payload=Chat("claude", clone).payload("start"))
-    seconds, is_true = time.perf_counter() - began, f"Finished job {RUNS - 1}" in page
-    heading("A fresh clone's start hook", "Seconds", "Share of its time limit", "Target", "Has the last handoff")
-    row(f"{seconds:.1f}", *ratio(seconds / HOOK_SECONDS, at_most=1), is_true)
-    command(clone, "status")  # which waits for the rest to be read
-    misses.extend([] if is_true else [page])
-
-
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        small, large, clone = (Path(name).resolve() / each for each in ("small", "large", "clone"))
-        with ProcessPoolExecutor(2) as pool:
-            list(pool.map(live, (small, large), (RUNS // 10, RUNS)))
-        files = len(list(large.glob(".coldboot/history/**/*.md")))
-        heading("The mirror", "Runs", "Notes", "Effects", "Files", "For each run", "Target")
-        row(RUNS, f"{RUNS * NOTES:,}", f"{RUNS * EFFECTS:,}", f"{files:,}", *ratio(files / RUNS, at_most=4))
-        fresh_clone(large, clone)
-        commands(small, large)
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        versions = both_versions(Path(name).resolve(), stack)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(live, versions))
+        files(versions)
+        fresh_clones(versions)
+        commands(versions)

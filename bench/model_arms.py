@@ -29,13 +29,18 @@ def whole(task):
     return table_tasks.whole(shared.data("tables"), task.table)
 
 
+def agent_on(ws, servers, settings=GREEDY, limits=LIMITS):
+    models = [OllamaModel(each.model, provider=OllamaProvider(base_url=f"{each.url}/v1")) for each in servers]
+    return coldboot.Agent(ws, models, settings=settings, idle_timeout=3600, streaming=False, **limits)
+
+
 def solve(servers, task, df, *, check=None, on_event=None, settings=GREEDY, limits=LIMITS):
     """In a new workspace, so that no task learns from another and no model is ever skipped."""
-    models = [OllamaModel(each.model, provider=OllamaProvider(base_url=f"{each.url}/v1")) for each in servers]
     with scratch(runtime="sandbox") as ws:
         ws.vars["df"] = df
-        agent = coldboot.Agent(ws, models, settings=settings, idle_timeout=3600, streaming=False, **limits)
-        return outcome(ws, agent.run(task.question, check=check, on_event=on_event), task, df)
+        return outcome(
+            ws, agent_on(ws, servers, settings, limits).run(task.question, check=check, on_event=on_event), task, df
+        )
 
 
 def outcome(ws, result, task, df):
@@ -49,6 +54,7 @@ def outcome(ws, result, task, df):
         "accepted": result.ok,
         "stop": result.stop,
         "tier": job.attempts[-1].tier,
+        "asked": " ".join(attempt.model for attempt in job.attempts),
         "replies": [reply.text for reply in job.replies],
         "first_prompt": job.replies[0].input_tokens,
         "input_tokens": result.input_tokens,
@@ -87,9 +93,13 @@ def exact(small, large, task):
     return solve([small, large], task, df, check=lambda ws: same(answer_in(ws), task.right_answer(df)))
 
 
+def plausibility(task, df):
+    return lambda ws: task.plausible(df, answer_in(ws))
+
+
 def plausible(small, large, task):
     df = sliced(task)
-    return solve([small, large], task, df, check=lambda ws: task.plausible(df, answer_in(ws)))
+    return solve([small, large], task, df, check=plausibility(task, df))
 
 
 def agreed(small, large, task):

@@ -10,12 +10,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from cells import CELLS, WORKLOAD
 from hook import COMMAND, ENVIRONMENT, SOURCE, configure_rules
 from measure import Cost, heading, median, ratio, row
+from namespace import CELLS, WORKLOAD
 from support.hooks import Chat, git
 from support.manual import RELEASE, ROOT
 
@@ -58,11 +58,11 @@ class Version:
         print(json.dumps([code, times]), file=self._server.stdin, flush=True)
         return Cost(*json.loads(self._server.stdout.readline()))
 
-    def command(self, *words, payload=None):
+    def command(self, *words, payload=None, within="hooked"):
         program = [sys.executable, "-c", "from coldboot.__main__ import main; main()", *words]
-        options = {"cwd": self.folder / "hooked", "env": self._environment, "capture_output": True, "check": True}
+        options = {"cwd": self.folder / within, "env": self._environment, "capture_output": True, "check": True}
         before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-        subprocess.run(program, input=json.dumps(payload).encode(), **options)
+        self.printed = subprocess.run(program, input=json.dumps(payload).encode(), **options).stdout.decode()
         wall, after = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
         return Cost(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, wall)
 
@@ -118,6 +118,12 @@ def both_versions(folder, stack):
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", EARLIER, "src"])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return [Version(folder / "src", folder / "old", stack), Version(ROOT / "src", folder / "new", stack)]
+
+
+@contextmanager
+def the_release():
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        yield both_versions(Path(name).resolve(), stack)[0]
 
 
 def main(parts=(small_work, large_cells, hook_calls)):

@@ -212,6 +212,18 @@ TASKS = [
     ),
 ]
 
+ONE_STEP = [
+    Task(table, f"What is the {word} {column}?", f"df.{column}.{method}()", within(column))
+    for word, method in {"mean": "mean", "largest": "max", "smallest": "min", "median": "median"}.items()
+    for table, column in [
+        ("penguins", "body_mass_g"),
+        ("births", "births"),
+        ("movies", "budget"),
+        ("penguins", "bill_length_mm"),
+        ("movies", "domgross"),
+    ]
+]
+
 TUNING = [
     Task(
         "penguins",

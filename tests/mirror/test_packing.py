@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from support.clones import texts
-from support.manual import RELEASE, ROOT
+from support.manual import with_the_release
 
 import coldboot
 from coldboot.mirror import sync
@@ -107,23 +107,20 @@ def test_a_reader_in_a_hurry_says_what_it_put_off_and_an_effect_still_waits_for_
 
 @pytest.mark.system
 def test_a_clone_that_runs_the_release_reads_packs(here, there, folder):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE, "src"], capture_output=True)
-    if archive.returncode:
-        pytest.skip("This checkout does not have the release's commit.")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     work(here, "ours")
     here.share()
     there.pull()
-    program = f"""
-import sys; sys.path.insert(0, {str(folder / "src")!r})
-import coldboot
-assert coldboot.__file__.startswith(sys.path[0])
+    program = """
 with coldboot.open() as ws:
     assert ws.notes.get("ours9").text == "ours 9"
     ws.effects.once("ours:9", lambda: sys.exit(1))
     ws.notes.forget("ours0")
 """
-    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", program], cwd=there.path, check=True)
+    subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", "-c", with_the_release(folder, program)],
+        cwd=there.path,
+        check=True,
+    )
     there.share()
     here.pull()
     with here.open() as ws:

@@ -8,10 +8,10 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from support import kept, postgres
+from support import kept, postgres, processes
 from support.clones import Clone
 from support.commands import coldboot as command
-from support.manual import ROOT, shell
+from support.manual import ROOT, shell, with_the_release
 
 import coldboot
 from coldboot.agent.routing import report
@@ -74,6 +74,29 @@ def test_it_opens_whole_verifies_and_carries_on(project, move, monkeypatch):
         ws.handoff()
     for line in ("status", "habits", "routine list", "gc", "verify"):
         command(*line.split())
+
+
+@pytest.mark.system
+@pytest.mark.cold
+@pytest.mark.on_files
+def test_a_release_that_still_has_it_open_cannot_erase_what_this_version_stores(folder):
+    program = """
+        ws = coldboot.open()
+        ws.notes.add("Soon gone", id="gone")
+        input("open\\n")
+        try:
+            ws.notes.forget("gone")
+        except coldboot.Error as error:
+            print(error)
+    """
+    with processes.start(folder, with_the_release(folder, program)) as release:
+        assert release.stdout.readline() == "open\n"
+        with coldboot.open() as ws:
+            assert ws.exec("import os; texts = [os.urandom(500).hex() for _ in range(500)]").ok
+        assert "restart this program" in release.communicate("\n")[0]
+    with coldboot.open() as ws:
+        ws.notes.forget("gone")
+        assert (len(ws.vars["texts"]), ws.journal.verify().problems) == (500, [])
 
 
 def test_its_receipt_verifies_by_itself(project):

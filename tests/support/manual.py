@@ -11,8 +11,11 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
@@ -33,6 +36,16 @@ _DIFFERS_EACH_TIME = re.compile(
 class Step(NamedTuple):
     code: str
     shown: str | None = None  # its output in the manual, if that shows any
+
+
+def with_the_release(folder, program):
+    """The program, made to import the release's source, which is unpacked in this folder."""
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE, "src"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("This checkout does not have the release's commit.")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    prelude = f"import sys; sys.path.insert(0, {str(folder / 'src')!r}); import coldboot"
+    return f"{prelude}; assert coldboot.__file__.startswith(sys.path[0])\n{textwrap.dedent(program)}"
 
 
 def blocks(page, language):

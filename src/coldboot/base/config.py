@@ -168,8 +168,10 @@ def room_table(project: Path, name: str) -> Any:
 
 
 def _tables(project: Path) -> dict[str, Any]:
-    check_encoding(project)
-    return checked(unchecked(project))
+    if not is_present(project, FILE):
+        return {}
+    text.decode(content := read_bytes(project, FILE), NAME)
+    return checked(_parsed(content))
 
 
 def check_encoding(project: Path) -> None:
@@ -179,17 +181,19 @@ def check_encoding(project: Path) -> None:
 
 def unchecked(project: Path) -> dict[str, Any]:
     """What can be read of the tables, so that a stray byte switches no guard off. `check_encoding` reports it."""
-    if not is_present(project, FILE):
-        return {}
+    return _parsed(read_bytes(project, FILE)) if is_present(project, FILE) else {}
+
+
+def _parsed(content: bytes) -> dict[str, Any]:
     import tomllib
 
-    source = text.legible(read_bytes(project, FILE))
+    source = text.legible(content)
     try:
         return tomllib.loads(source)
     except RecursionError:
         raise BadInput(f"{NAME} is nested too deeply.", hint="No setting needs more than a list.") from None
     except ValueError as error:
-        check_encoding(project)
+        text.decode(content, NAME)
         raise BadInput(f"{NAME} is not valid TOML: {error}.", hint=_syntax_hint(source, str(error))) from None
 
 

@@ -33,7 +33,7 @@ PACKS = f"{HISTORY}/*-{MANY}-*-0*.md"  # as a pathspec
 _PACK_NAME = re.compile(rf"-{MANY}-[0-9a-f]{{16}}-0(\d{{1,12}})\.md$")
 _EVENT = struct.Struct("iIII")  # inotify(7): watch, mask, cookie, length of the name
 _CHANGES = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800  # modify, attrib, moves, create, deletes
-_MANY_FILES = 100
+_MANY_FILES = 20
 _SWEEP_EVERY = 200  # times what a sweep takes: inotify misses what another machine writes to a shared disk
 
 

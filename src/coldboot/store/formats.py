@@ -39,8 +39,13 @@ class Migration:
     convert: Callable[[Writer], None] | None = None  # what is the same on both. It may be run again
 
 
+# Release 0.1.0 checks the format only when it opens a workspace, and its erasure would drop all that a list holds.
+_NO_ERASURE_IN_FORMAT_1 = """CREATE TRIGGER erased_by_format_1 BEFORE UPDATE OF erased_by ON parts
+WHEN (SELECT instr(CAST(header AS TEXT), '"format":1,') FROM entries WHERE seq = NEW.erased_by)
+BEGIN SELECT RAISE(ABORT, 'a newer coldboot has upgraded it, so only restart this program'); END"""
+
 MIGRATIONS = [  # the first leads to format 2
-    Migration("lists of blobs"),  # nothing stored changes, but an older gc would drop what a list holds
+    Migration("lists of blobs", sqlite=[_NO_ERASURE_IN_FORMAT_1]),
 ]
 
 
