@@ -6,6 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import postgres, programs, warm
+from support.systems import PORTABLE, WINDOWS
 
 import coldboot
 
@@ -64,11 +65,15 @@ def folder(tmp_path, tmp_path_factory, monkeypatch, store_kind):
     """Every test works in an empty folder, with none of the developer's own settings."""
     for name in [name for name in os.environ if name.startswith(("COLDBOOT_", "GIT_", "PG", "XDG_CONFIG_HOME"))]:
         monkeypatch.delenv(name)
-    for name in [name for name in os.environ if name.startswith(("CLAUDE", "CODEX", "GEMINI"))]:
+    for name in [name for name in os.environ if name.startswith(("CLAUDE", "CODEX", "GEMINI", "COPILOT", "OPENCODE"))]:
         monkeypatch.delenv(name)  # in a coding client's shell, every test would count as an agent
     if store_kind == "postgres":
         monkeypatch.setenv("COLDBOOT_STORE", postgres.shared().new_workspace())
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    if PORTABLE:
+        monkeypatch.setenv("COLDBOOT_PORTABLE", "1")
+    monkeypatch.setenv("HOME", home := str(tmp_path_factory.mktemp("home")))
+    if WINDOWS:
+        monkeypatch.setenv("USERPROFILE", home)
     monkeypatch.setenv("COLDBOOT_SEMANTIC", "off")
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -76,7 +81,8 @@ def folder(tmp_path, tmp_path_factory, monkeypatch, store_kind):
 
 @pytest.fixture(autouse=True)
 def _how_programs_start(request, monkeypatch):
-    if sys.platform == "linux" and not request.node.get_closest_marker("cold"):
+    monkeypatch.setattr(warm, "is_wanted", not request.node.get_closest_marker("cold"))
+    if sys.platform == "linux" and warm.is_wanted:
         monkeypatch.setattr(subprocess, "Popen", warm.Popen)
     if marker := request.node.get_closest_marker("warm"):
         monkeypatch.setattr(warm, "libraries", marker.args)

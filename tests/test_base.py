@@ -18,7 +18,7 @@ def test_a_kill_leaves_the_old_file_and_the_next_write_leaves_no_draft(folder, w
     (folder / "file").chmod(0o640)
     start = f"from coldboot.base import disk\nfrom support import processes\noptions = {{}}\n{WAYS[way]}\n"
     killed = "with disk.replacing('file', **options) as file: file.write(b'torn'), file.flush(), processes.die()"
-    processes.run(folder, start + killed, status=-9)
+    processes.run(folder, start + killed, status=processes.KILLED)
     assert (folder / "file").read_bytes() == b"old"
     processes.run(folder, start + "disk.replace('file', b'new', safety='durable', **options)")
     assert (os.listdir(folder), (folder / "file").read_bytes()) == (["file"], b"new")

@@ -1,28 +1,21 @@
 """The worker process: a kernel at the far end of a channel. It never opens the store."""
 
-import fcntl
 import os
-import signal
-import socket
 import sys
-import threading
 from contextlib import suppress
 from typing import Any
 
-from coldboot.base import data, secrets, system
+from coldboot.base import data, secrets
+from coldboot.base.system import processes
 from coldboot.runtime.engines.channel import Channel, HostLink, ServiceProxy
 from coldboot.runtime.kernel.kernel import Kernel
 from coldboot.runtime.output import NoInput
 from coldboot.workspace.current import install_cell_workspace
 
 
-def main(connection: int, lifeline: int) -> None:
-    """Run the cells that come through `connection`. The host holds the other end of `lifeline` while it lives."""
-    for descriptor in (connection, lifeline):
-        os.set_inheritable(descriptor, False)
-    _die_with_the_host(lifeline)
-    system.kill_first_when_out_of_memory(os.getpid())
-    channel = Channel(socket.socket(fileno=connection))
+def main(*handles: int) -> None:
+    """Run the cells that the host sends. It ends with its host, or a cell could act unrecorded."""
+    channel = Channel(processes.join_host(*handles))
     channel.send_data("ready", data.WireEncoder())
     sys.argv = [""]
     link, kernel = HostLink(channel), None
@@ -62,20 +55,5 @@ def _prepare(job: dict[str, Any], kernel: Kernel, link: HostLink) -> None:
     sys.modules["__main__"], sys.stdin = namespace.module, NoInput()
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
         with suppress(OSError):
-            stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+            stream = open(descriptor, "w", 1, "utf-8", "backslashreplace", "\n", closefd=False)  # noqa: SIM115
             setattr(sys, name, stream)
-
-
-def _die_with_the_host(lifeline: int) -> None:
-    """End this process group with the host. A cell that ran on could act on the world with nobody to record it."""
-    if hasattr(fcntl, "F_SETSIG"):  # Linux sends the signal itself, even while a C call holds the interpreter
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-        return
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from pydantic_ai import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
+from support import processes
 from support.hooks import Chat, configure
 from support.scripted import Prose, Scripted, block, text_of
 
@@ -107,7 +108,7 @@ def test_the_run_survives_a_kill_among_the_siblings_and_keeps_its_setting(ws):
 
         coldboot.Agent(coldboot.open(), [test_context.investigator(log, die)], choff=True).run("Why is it slow?")
     """
-    assert subprocess.run([sys.executable, "-c", textwrap.dedent(program)], cwd=ws.path).returncode == -9
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(program)], cwd=ws.path).returncode == processes.KILLED
     assert sorted(ws.vars) == []
     prompts = []
     assert Agent(ws, [investigator(prompts.append)]).run("Why is it slow?").value == "quartz"

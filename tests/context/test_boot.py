@@ -52,7 +52,7 @@ def test_the_page_has_identity_constraints_history_and_job_in_that_order(ws, fol
     ws.boot(), ws.handoff("The chart is next.")
     with suppress(coldboot.ApprovalNeeded):
         ws.effects.once("refund:7", int, approval=True)
-    processes.run(folder, DIES, status=-9)
+    processes.run(folder, DIES, status=processes.KILLED)
     page = ws.boot("Finish the invoices")
     marks = [
         *("I keep the books", "Never pay twice", "- tax: Works out VAT."),

@@ -119,7 +119,7 @@ def test_a_broken_config_does_not_cost_a_handoff(ws, folder):
 
 
 def test_a_killed_run_gets_one_handoff_however_many_boot_at_once(ws, folder):
-    processes.run(folder, DIES, status=-9)
+    processes.run(folder, DIES, status=processes.KILLED)
     program = "import coldboot, coldboot.context.boot; ws = coldboot.open(); print(); input(); print(ws.boot().text)"
     booters = [processes.start(folder, program) for _ in range(3)]
     assert [each.stdout.readline() for each in booters] == ["\n"] * 3
@@ -138,7 +138,7 @@ def test_a_death_is_told_until_a_run_that_heard_of_it_takes_up_its_work(ws, fold
     ws.handoff("The chart is next.")
     with coldboot.open(folder, actor="unaware") as unaware:
         unaware.boot()
-        processes.run(folder, DIES, status=-9)
+        processes.run(folder, DIES, status=processes.KILLED)
         processes.run(folder, "import coldboot, os; ws = coldboot.open(); ws.boot(); os._exit(1)", status=1)
         text = ws.boot().text
         assert (text.count(") died."), "> The chart is next." in text) == (2, True)
@@ -154,14 +154,14 @@ def test_a_death_is_told_until_a_run_that_heard_of_it_takes_up_its_work(ws, fold
 
 
 def test_a_run_with_the_same_job_finishes_a_dead_one(ws, folder):
-    processes.run(folder, DIES, status=-9)
+    processes.run(folder, DIES, status=processes.KILLED)
     assert ") died." in ws.boot("Send the report").text
     ws.handoff()
     assert ") died." not in ws.boot().text
 
 
 def test_a_run_that_is_taken_over_is_told_so_and_keeps_its_job(ws, folder):
-    processes.run(folder, DIES, status=-9, env={"COLDBOOT_RUN": "nightly"})
+    processes.run(folder, DIES, status=processes.KILLED, env={"COLDBOOT_RUN": "nightly"})
     ws.boot()
     with coldboot.open(folder, run="nightly") as again:
         text = again.boot().text

@@ -95,7 +95,7 @@ def test_a_new_process_finds_the_skill_active_and_its_objects_whole(folder, runt
         assert ws.exec("point = double(2); alias = double\\ndef grow(): return double(5).x").ok
         die()
     """
-    processes.run(folder, first_life, runtime, status=-9)
+    processes.run(folder, first_life, runtime, status=processes.KILLED)
     with coldboot.open(runtime=runtime) as ws:
         assert [skill.name for skill in ws.skills.active()] == ["shapes"]
         assert value(ws, "point == Point(4), alias is double, grow()") == "(True, True, 10)"

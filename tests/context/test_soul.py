@@ -154,7 +154,9 @@ def test_an_addition_to_a_file_in_another_encoding_still_waits(ws, soul):
 def test_accepting_again_finishes_an_acceptance_that_was_killed(ws, folder, soul):
     key = ws.soul.propose(ADDITION, reason="Earned.").id
     program = "import coldboot; from support import processes; ws = coldboot.open()\n"
-    processes.run(folder, f"{program}processes.at_point(ws, 'committed'); ws.soul.accept({key!r})", status=-9)
+    processes.run(
+        folder, f"{program}processes.at_point(ws, 'committed'); ws.soul.accept({key!r})", status=processes.KILLED
+    )
     ws.soul.accept(key)
     assert (soul.read_text(), len(ws.journal.entries(kind="soul.accept"))) == (f"{FOUR}\n{ADDITION}\n", 1)
 

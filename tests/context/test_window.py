@@ -2,14 +2,13 @@
 
 import json
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 
 import pytest
 from hypothesis import strategies as st
-from support import commands
+from support import commands, processes
 from support.properties import given_examples
 from support.tokens import exact
 
@@ -275,7 +274,7 @@ for n in range(60):
     window.add(f"step {n} is finished", kind="assistant")
 os.kill(os.getpid(), 9)
 """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", code]).returncode == processes.KILLED
     decoded, decode = [], chain.decode_part
     monkeypatch.setattr(chain, "decode_part", lambda *row: decoded.append(part := decode(*row)) or part)
     text = ws.context().render(charge=False).text

@@ -197,6 +197,6 @@ def test_an_ingest_that_is_killed_goes_on_where_it_stopped(ws, folder):
 import os, coldboot
 coldboot.open().ingest("logs", progress=lambda done, total: done > total / 2 and os.kill(os.getpid(), 9))
 """
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     before = len(ws.conversations.list())
     assert 0 < before < 6 and ws.ingest("logs").added == 6 - before and ws.journal.verify().ok

@@ -37,7 +37,9 @@ def pay(ws, client, cents=4000, request_id="second", **options):
 
 
 def killed_at(folder, bank, point, skip=0):
-    processes.run(folder, f"{PAYER}processes.at_point(ws, {point!r}, skip={skip}); pay()", bank.port, status=-9)
+    processes.run(
+        folder, f"{PAYER}processes.at_point(ws, {point!r}, skip={skip}); pay()", bank.port, status=processes.KILLED
+    )
 
 
 def status(ws):
@@ -98,7 +100,9 @@ def test_5_a_receiver_that_dedupes_gets_the_same_request_again_within_its_retent
 
 
 def test_6_a_restored_model_with_a_new_request_id_gets_the_stored_result(folder, ws, bank, client):
-    processes.run(folder, f"{PAYER}ws.exec('step = 1'); pay(); ws.restore(0); processes.die()", bank.port, status=-9)
+    processes.run(
+        folder, f"{PAYER}ws.exec('step = 1'); pay(); ws.restore(0); processes.die()", bank.port, status=processes.KILLED
+    )
     assert pay(ws, client, request_id="invented")["request_id"] == "first"
     assert bank.keys() == [KEY]
 

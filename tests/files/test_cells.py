@@ -135,7 +135,7 @@ def test_files_stand_exactly_if_the_cell_was_committed(folder, point, stands):
         processes.at_point(ws, {point!r})
         ws.exec("x = 1; open('a', 'w').close()")
     """
-    processes.run(folder, program, status=-9)
+    processes.run(folder, program, status=processes.KILLED)
     with coldboot.open(folder) as ws:
         assert ((folder / "a").exists(), "x" in ws.vars, ws.journal.verify().ok) == (stands, stands, True)
 
@@ -149,13 +149,15 @@ def test_an_undo_that_is_killed_after_its_entry_is_finished(folder):
         processes.at_point(ws, "committed")
         ws.undo()
     """
-    processes.run(folder, program, status=-9)
+    processes.run(folder, program, status=processes.KILLED)
     with coldboot.open(folder) as ws:
         assert ((folder / "a").exists(), "x" in ws.vars) == (False, False)
 
 
 def test_an_edit_made_well_after_a_kill_is_kept(folder):
-    processes.run(folder, f"""import coldboot; coldboot.open().exec("open('a', 'w').close(); {DIE}")""", status=-9)
+    processes.run(
+        folder, f"""import coldboot; coldboot.open().exec("open('a', 'w').close(); {DIE}")""", status=processes.KILLED
+    )
     time.sleep(1.1)
     make(folder, {"a": "by hand"})
     with pytest.warns(RuntimeWarning, match="after the cell's process had died: a"):

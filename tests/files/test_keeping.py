@@ -89,7 +89,7 @@ def test_an_import_that_is_killed_between_its_renames_keeps_it_too(project, ws, 
         folder._put_in_place = lambda state: die()
         coldboot.import_(sys.argv[1], replace=True)
     """
-    processes.run(project, program, file, status=-9)
+    processes.run(project, program, file, status=processes.KILLED)
     with coldboot.open(project) as again:
         assert again.files.read("a", at=first) == b"one"
 
@@ -127,7 +127,7 @@ def test_an_erase_that_is_killed_before_the_bytes_is_finished(project, ws):
     doomed = saved(ws, a=secret)
     saved(ws, a="other")
     program = f"import coldboot; from support import processes; ws = coldboot.open(); processes.at_point(ws, 'committed'); ws.journal.erase({doomed})"  # noqa: E501
-    processes.run(project, program, status=-9)
+    processes.run(project, program, status=processes.KILLED)
     ws.files.log()
     assert not holding(project, secret)
 

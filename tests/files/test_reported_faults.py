@@ -112,14 +112,14 @@ def test_each_file_and_the_total_are_capped_and_what_a_killed_writer_left_is_reu
     first = ws.files.save()
     killed = """
         import os, coldboot
-        from coldboot.base import disk
+        from coldboot.base.system import fs
         from support.processes import die
         open("a.dat", "wb").write(os.urandom(900_000))
-        ws, disk.sync = coldboot.open(), lambda descriptor: die()
+        ws, fs.sync = coldboot.open(), lambda descriptor: die()
         ws.files.save()
     """
     for _ in range(5):
-        processes.run(project, killed, status=-9)
+        processes.run(project, killed, status=processes.KILLED)
     for _ in range(6):
         make(project, {"a.dat": os.urandom(900_000), "b.dat": os.urandom(1_100_000)})
         ws.files.save()
@@ -240,7 +240,7 @@ def test_a_first_copy_that_is_killed_goes_on_where_it_was_and_no_file_is_read_tw
         recorder.give_way = die
         coldboot.open().files.save()
     """
-    processes.run(project, killed, status=-9)
+    processes.run(project, killed, status=processes.KILLED)
     done, reads, read = ws.status().files.files, [], worktree.Reader.read
     monkeypatch.setattr(worktree.Reader, "read", lambda *given: (reads.append(given[1]), read(*given))[1])
     ws.files.save(), ws.files.save()

@@ -136,7 +136,7 @@ class Machine:
         assert now == then
 
     def _kill(self, code):
-        processes.run(self.project, KILLED, code, self.chance.randint(1, 14), status=-9)
+        processes.run(self.project, KILLED, code, self.chance.randint(1, 14), status=processes.KILLED)
         self.ws.files.log()
 
     def a_prompt(self):

@@ -91,7 +91,7 @@ coldboot.open().files.restore(int(sys.argv[1]))
 def test_a_restore_that_is_killed_is_finished_by_the_next_hook_which_spares_a_later_edit(project, ws, written):
     first, then = saved(ws, dict.fromkeys("abcde", "old")), picture(project)
     saved(ws, dict.fromkeys("abcde", "new"))
-    processes.run(project, KILLED, first, written, status=-9)
+    processes.run(project, KILLED, first, written, status=processes.KILLED)
     make(project, {"e": "by hand"})
     Chat("claude", project).shell("ls")
     assert picture(project) == then | {"e": (then["e"][0], b"by hand")}

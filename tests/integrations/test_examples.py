@@ -3,7 +3,6 @@
 import difflib
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -58,7 +57,7 @@ def test_killed_once_the_bank_has_paid_only_the_durable_agent_pays_once(framewor
         with subprocess.Popen(command, **options) as first:
             bank.before_reply = first.kill
             first.communicate()
-        assert (first.returncode, bank.keys()) == (-signal.SIGKILL, ["INV-7"])
+        assert (first.returncode, bank.keys()) == (processes.KILLED, ["INV-7"])
         bank.before_reply = lambda: None
         printed = subprocess.run(command, check=True, **options).stdout
     assert len(bank.payments) == payments
@@ -84,7 +83,7 @@ def test_killed_once_the_bank_has_paid_and_asked_again_in_other_words_it_pays_on
             first.communicate()
         assert subprocess.run(command, check=True, **options).stdout == "Paid: receipt 1\n"
     told = model.requests[2]["messages"]
-    assert first.returncode == -signal.SIGKILL and len(bank.payments) == 1
+    assert first.returncode == processes.KILLED and len(bank.payments) == 1
     assert "For INV-7" in json.dumps(told[-2]) and "receipt" in told[-1]["content"]
 
 

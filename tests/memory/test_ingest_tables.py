@@ -300,7 +300,7 @@ def test_a_killed_ingest_leaves_nothing_and_can_be_run_again(ws, folder, options
         at_point(ws, {point!r})
         ws.ingest("t.csv", **{options})
     """
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     assert ws.journal.entries() == []
     steps = []
     assert ws.ingest("t.csv", progress=lambda done, total: steps.append(done / total), **options).added == 1200

@@ -1,7 +1,6 @@
 """Notes: keeping, replacing, citing, forgetting, and catching one that is there already."""
 
 import re
-import signal
 import sqlite3
 import subprocess
 import tempfile
@@ -75,7 +74,7 @@ def test_a_kill_during_extend_leaves_none_of_its_notes(ws, folder):
         at_point(ws, "rows_written")
         ws.notes.extend({"text": f"note {n}"} for n in range(1500))
     """
-    processes.run(folder, code, status=-signal.SIGKILL)
+    processes.run(folder, code, status=processes.KILLED)
     assert ws.notes.list() == []
     assert ws.journal.verify().ok
 

@@ -251,7 +251,7 @@ def test_a_killed_addition_is_whole_or_absent(ws, folder, point, count):
         at_point(ws, {point!r})
         ws.records.add("t", ({{"n": n}} for n in range(30_000)))
     """
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     assert sum(table.rows for table in ws.records.tables()) == count
     assert ws.journal.verify().ok
 

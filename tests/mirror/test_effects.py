@@ -90,7 +90,7 @@ def test_a_key_with_a_secret_in_it_blocks_without_being_shown(here, there, ours,
 
 def test_an_intent_with_no_outcome_blocks_until_a_person_resolves_it(here, there, theirs):
     code = "import coldboot, support.processes as p; coldboot.open().effects.once('k', p.die)"
-    processes.run(here.path, code, status=-9)
+    processes.run(here.path, code, status=processes.KILLED)
     carry(here, there)
     with pytest.raises(coldboot.EffectUnknown, match="pending-k"):
         theirs.effects.once("k", lambda: pytest.fail("called"), lookup=refuse, dedupe_for=3600)

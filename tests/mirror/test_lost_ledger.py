@@ -111,7 +111,7 @@ def test_a_held_ledger_still_replays_what_it_has(project):
 
 def test_a_write_ahead_log_that_was_cut_is_a_loss(project):
     code = "import coldboot, support.processes as p; (ws := coldboot.open()).effects.once('k', int); p.die()"
-    processes.run(project, code, status=-9)
+    processes.run(project, code, status=processes.KILLED)
     os.truncate(project / ".coldboot/state/journal.db-wal", 5000)
     assert_held(project)
 

@@ -267,7 +267,7 @@ def test_a_kill_between_the_commit_and_its_file_loses_nothing(here):
         os.replace = lambda *paths: die()
         ws.notes.add("written just before the end")
     """
-    processes.run(here.path, code, status=-9)
+    processes.run(here.path, code, status=processes.KILLED)
     assert here.files() == []
     cli("recall", "anything", cwd=here.path)
     assert here.file_with("just before the end")

@@ -102,7 +102,7 @@ def test_an_import_that_is_killed_leaves_the_old_workspace_whole(folder, ws):
         WriteTransaction.commit = lambda draft: (draft.rows("SELECT $1::bigint"), processes.die())
         coldboot.import_("old.coldboot", replace=True)
     """
-    processes.run(folder, program, status=-9, env={"TMPDIR": str(folder)})
+    processes.run(folder, program, status=processes.KILLED, env={"TMPDIR": str(folder)})
     assert (ws.kv.put("b", 1), ws.kv.get("a").value, ws.journal.verify().problems) == (3, "new", [])
 
 

@@ -118,7 +118,7 @@ def test_a_caller_that_was_killed_on_this_machine_is_seen_to_be_dead(folder, thr
     through_pooler(1)
     monkeypatch.setattr(holds, "LEASE_SECONDS", 1.5)
     program = "import coldboot, os; coldboot.open().effects.once('pay', lambda: os.kill(os.getpid(), 9))"
-    processes.run(folder, program, status=-9)
+    processes.run(folder, program, status=processes.KILLED)
     with coldboot.open() as ws, pytest.raises(coldboot.EffectUnknown):
         assert ws._store.calls_in_flight() == set()
         ws.effects.once("pay", pytest.fail)

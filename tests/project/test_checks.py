@@ -95,7 +95,7 @@ def test_a_killed_command_is_no_pass(folder):
 
 def test_killing_coldboot_ends_the_check_and_leaves_no_evidence(folder):
     project = running(folder, "sleep 999 & echo $! > pid.log; kill -9 $PPID; wait")
-    processes.run(project.path, "import coldboot; coldboot.open().check()", status=-9)
+    processes.run(project.path, "import coldboot; coldboot.open().check()", status=processes.KILLED)
     assert ends(int((project.path / "pid.log").read_text()))
     with project.open() as ws:
         assert standing(ws) == "never run"

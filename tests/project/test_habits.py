@@ -34,7 +34,9 @@ def test_each_run_shows_what_the_journal_witnessed_and_no_more(folder):
     careless(project, "careless")
     careful(project, "careful")
     processes.run(
-        project.path, "import coldboot, os; coldboot.open(run='killed').boot(); os.kill(os.getpid(), 9)", status=-9
+        project.path,
+        "import coldboot, os; coldboot.open(run='killed').boot(); os.kill(os.getpid(), 9)",
+        status=processes.KILLED,
     )
     with project.open(run="reader") as ws:
         ws.boot()

@@ -36,7 +36,7 @@ def test_it_shows_changes_and_each_way_that_a_check_can_stand(folder):
 
 def test_it_names_effects_in_doubt_and_dead_runs_and_writes_nothing(folder):
     project = checked.project(folder)
-    processes.run(project.path, WORK + "    ws.effects.once('pay:1', die)", status=-9)
+    processes.run(project.path, WORK + "    ws.effects.once('pay:1', die)", status=processes.KILLED)
     with project.open() as ws:
         entries = len(list(ws.journal.entries()))
         found = ws.status()
@@ -47,7 +47,7 @@ def test_it_names_effects_in_doubt_and_dead_runs_and_writes_nothing(folder):
         assert len(list(ws.journal.entries())) == entries
 
 
-@pytest.mark.parametrize(("ending", "status"), [("die()", -9), ("", 0)], ids=["died", "left idle"])
+@pytest.mark.parametrize(("ending", "status"), [("die()", processes.KILLED), ("", 0)], ids=["died", "left idle"])
 def test_boot_names_the_task_and_files_of_an_unfinished_run_until_a_later_one_takes_it_up(folder, ending, status):
     project = checked.project(folder)
     project.write("src/before.py", "")

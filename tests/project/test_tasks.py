@@ -113,7 +113,7 @@ def test_a_claim_is_held_while_its_run_works_and_needs_taking_over_once_it_is_id
         assert bob.tasks.release(task.id).status == "open"
 
 
-@pytest.mark.parametrize(("ending", "status"), [("die()", -9), ("ws.handoff()", 0)])
+@pytest.mark.parametrize(("ending", "status"), [("die()", processes.KILLED), ("ws.handoff()", 0)])
 def test_the_claim_of_a_run_that_died_or_ended_is_free(ws, folder, ending, status):
     task = ws.tasks.add("Left behind")
     start = "import coldboot; from support.processes import die; ws = coldboot.open(run='gone')"

@@ -1,7 +1,6 @@
 """Functions for jobs to call. Each test has a copy in its project's folder."""
 
 import os
-import signal
 import time
 import urllib.request
 from contextlib import suppress
@@ -53,7 +52,7 @@ def _post(port, key, then_die):
     request = urllib.request.Request(f"http://127.0.0.1:{port}/{key}", b"{}")
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
     if then_die and _is_first("died"):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(os.getpid(), 9)
     return "paid"
 
 

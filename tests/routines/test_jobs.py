@@ -190,7 +190,7 @@ def test_a_dead_workers_leases_are_cleared_away(ws, folder, run_due):
         attempt.claim(store, "j", "doomed")
         processes.die()
     """
-    processes.run(folder, program, status=-9)
+    processes.run(folder, program, status=processes.KILLED)
     processes.wait_until(run_due)
     assert (ws.jobs.get("j").status, Leases(ws._store, records.LEASES).holders()) == ("done", {})
 

@@ -21,9 +21,9 @@ def cells(ws):
 @pytest.mark.parametrize(
     ("runtime", "code", "status"),
     [
-        ("inline", KILL, -9),
+        ("inline", KILL, processes.KILLED),
         ("inline", "import ctypes\nnightly_export = ctypes.string_at(0)", -11),
-        ("worker", "import os\nnightly_export = 1\nos.kill(os.getppid(), 9); os.pause()", -9),
+        ("worker", "import os\nnightly_export = 1\nos.kill(os.getppid(), 9); os.pause()", processes.KILLED),
     ],
     ids=["kill", "segfault", "a worker's host"],
 )
@@ -51,7 +51,7 @@ ws = coldboot.open()
 ws.provide("wait", lambda: processes.wait_until(Leases(internals(ws).store, "cell").holders))
 ws.exec({cell!r})
 """
-    processes.run(folder, program, status=-9)
+    processes.run(folder, program, status=processes.KILLED)
     shutil.rmtree(folder / ".coldboot/state/running")
     with coldboot.open(folder) as ws:
         assert [each.parts["code"] for each in cells(ws)] == [cell] == [each.parts["code"] for each in cells(ws)]
@@ -60,13 +60,15 @@ ws.exec({cell!r})
 @pytest.mark.parametrize(("point", "error"), [("begin", "ProcessDied"), ("committed", None)])
 def test_a_cell_is_journaled_once_wherever_its_process_dies(folder, point, error):
     code = f"import coldboot; from support import processes; ws = coldboot.open(); processes.at_point(ws, {point!r})"
-    processes.run(folder, f"{code}; ws.exec('x = 1')", status=-9)
+    processes.run(folder, f"{code}; ws.exec('x = 1')", status=processes.KILLED)
     with coldboot.open(folder) as ws:
         assert [each.facts["error"] for each in cells(ws)] == [error] == [each.facts["error"] for each in cells(ws)]
 
 
 def test_a_cell_that_is_running_or_has_ended_is_not_taken_for_dead(ws, folder):
-    processes.run(folder, "import coldboot, os; coldboot.open().exec('x = 1'); os.kill(os.getpid(), 9)", status=-9)
+    processes.run(
+        folder, "import coldboot, os; coldboot.open().exec('x = 1'); os.kill(os.getpid(), 9)", status=processes.KILLED
+    )
     with coldboot.open(folder) as other:
         ws.provide("count", lambda: len(cells(other)))
         assert ws.exec("count()").value == "1"
@@ -75,5 +77,5 @@ def test_a_cell_that_is_running_or_has_ended_is_not_taken_for_dead(ws, folder):
 def test_the_note_of_a_running_cell_holds_no_secret(folder):
     token = "ghp_" + "aB3dE5fG7h" * 3 + "J9kL1m"
     cell = f"key = {token!r}\n{KILL}"
-    processes.run(folder, f"import coldboot; coldboot.open().exec({cell!r})", status=-9)
+    processes.run(folder, f"import coldboot; coldboot.open().exec({cell!r})", status=processes.KILLED)
     assert not any(token.encode() in each.read_bytes() for each in folder.rglob("*") if each.is_file())

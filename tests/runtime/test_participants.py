@@ -73,7 +73,9 @@ def test_a_participant_can_stop_a_cell_before_it_runs(listener, ws, folder):
 
 
 def test_a_cell_whose_host_died_is_recovered_once(ws, folder):
-    processes.run(folder, "import coldboot; coldboot.open().exec('import os; os.kill(os.getpid(), 9)')", status=-9)
+    processes.run(
+        folder, "import coldboot; coldboot.open().exec('import os; os.kill(os.getpid(), 9)')", status=processes.KILLED
+    )
     session, listener = internals(ws).session, Listener()
     session.participants = [listener]
     [seq] = record_dead_cells(session) + record_dead_cells(session)

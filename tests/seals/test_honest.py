@@ -160,7 +160,7 @@ def test_a_kill_between_signing_and_recording_raises_no_alarm(sealed, folder):
     support.processes.at_point(ws, "remembered")
     ws.seals.seal()
     """
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     with coldboot.open(folder) as ws:
         assert (ws.seals.verify().ok, ws.seals.seal().entries, ws.seals.verify().uncovered) == (True, 42, 0)
 

@@ -127,7 +127,7 @@ def test_a_kill_while_the_counter_is_raised_is_not_taken_for_a_rollback(point, c
     support.processes.at_point(ws, sys.argv[1])
     ws.seals.seal(tpm=True)
     """
-    processes.run(folder, code, point, status=-9)
+    processes.run(folder, code, point, status=processes.KILLED)
     with coldboot.open(folder) as ws:
         assert ws.seals.verify().problems == []
         assert ws.seals.seal(tpm=True).level == ws.seals.verify().level == "quoted"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -12,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-from support import postgres
+from support import postgres, processes
 from support.commands import COMMAND
 
 import coldboot
@@ -147,7 +146,7 @@ def test_one_query_lists_what_waits_in_all_of_them(ws):
 
 def test_a_caller_that_was_killed_shows_as_a_doubt_and_holds_up_the_erasure(ws):
     code = "import coldboot, os; coldboot.open(tenant='ada').effects.once('refund:1', lambda: os.kill(os.getpid(), 9))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", code]).returncode == processes.KILLED
     assert [(each.tenant, each.status) for each in ws.tenants.waiting()] == [("ada", "unknown")]
     with pytest.raises(coldboot.Refused, match="in doubt"):
         ws.tenants.erase("ada")
@@ -202,7 +201,7 @@ def test_an_erasure_that_is_killed_is_finished_by_the_next_opening(ws, folder, s
 tenants = coldboot.open().tenants
 tenants._known._store._backend.probe = lambda point: point == {point!r} and os.kill(os.getpid(), 9)
 tenants.erase("ada")"""
-    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", code]).returncode == processes.KILLED
     assert isinstance(ws.tenants.open("ada").effects.once("refund:1", str, ("again",)), coldboot.ResultNotStored)
     assert traces(folder, store_kind) == []
 

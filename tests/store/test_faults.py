@@ -14,7 +14,7 @@ from support.commands import coldboot as command
 from support.disks import can_run, on_a_small_disk
 
 import coldboot
-from coldboot.store.sqlite import connections
+from coldboot.base.system import anchor
 
 BIG = "import random; big = random.Random(0).randbytes(300_000)"
 
@@ -201,7 +201,7 @@ def test_a_quota_on_file_size_does_the_same(folder):
 @pytest.mark.parametrize("has_description_locks", [True, False])
 def test_a_cell_that_reads_the_stores_own_files_costs_no_commit(request, monkeypatch, has_description_locks):
     if not has_description_locks:
-        monkeypatch.setattr(connections, "_DESCRIPTION_LOCKS", {})
+        monkeypatch.setattr(anchor, "_DESCRIPTION_LOCKS", {})
     ws = request.getfixturevalue("ws")
 
     def in_another_process(code):

@@ -70,7 +70,7 @@ def test_of_many_that_open_it_at_once_one_migrates(folder):
 @pytest.mark.on_each_store
 @pytest.mark.parametrize("point", migrations.POINTS)
 def test_a_kill_in_a_migration_leaves_the_old_format_whole(folder, point):
-    newer(folder, "coldboot.open()", at=point, status=-9)
+    newer(folder, "coldboot.open()", at=point, status=processes.KILLED)
     assert_still_in_the_first_format()
     newer(folder)
 

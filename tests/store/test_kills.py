@@ -33,7 +33,7 @@ def test_a_kill_at_each_point_of_the_commit_path(folder, runtime, point):
         processes.at_point(ws, {point!r})
         ws.exec(storms.NEXT_CELL)
     """
-    processes.run(folder, program, status=-9)
+    processes.run(folder, program, status=processes.KILLED)
     with coldboot.open(folder) as ws:
         survived = point == "committed"
         assert storms.cells_applied(ws) == survived

@@ -113,7 +113,7 @@ def test_a_killed_export_leaves_no_copy_past_the_next(folder, ws, draft):
     seq = ws.kv.put("door", SECRET)
     for number in range(100):
         ws.kv.put(f"row {number}", "." * 200)
-    processes.run(folder, KILLED_EXPORT, draft, status=-9)
+    processes.run(folder, KILLED_EXPORT, draft, status=processes.KILLED)
     assert len(holding(backups)) == (draft == "named")
     (backups / ".sunday.coldboot.0123abcd.part").write_bytes(MAGIC + SECRET.encode())
     (backups / ".theirs.0123abcd.part").write_text("another program's, and not ours to remove")
@@ -147,7 +147,7 @@ def test_erasing_also_removes_what_a_killed_import_left(folder, ws, monkeypatch,
         archive.verify = lambda *_, **options: processes.die()
         coldboot.import_(sys.argv[1], replace=True)
     """
-    processes.run(folder, program, export, status=-9, env={"TMPDIR": str(scratch)})
+    processes.run(folder, program, export, status=processes.KILLED, env={"TMPDIR": str(scratch)})
     assert holding(scratch) or holding(next(folder.glob(".coldboot/state.draft-*")))
     ws.journal.erase(seq)
     assert holding(scratch) + holding(folder) == []

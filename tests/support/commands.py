@@ -13,6 +13,7 @@ from unittest import mock
 
 import coldboot as package
 from coldboot import cli
+from coldboot.base.system import fs
 from support import warm
 
 COMMAND = [sys.executable, "-m", "coldboot"]
@@ -23,7 +24,7 @@ def coldboot(*words, status=0, prefix=(), **options):
     """Checks the exit status, that an error has a hint, and that none of our own tracebacks is shown."""
     words = list(map(str, words))
     needs_a_process = prefix or options.keys() - {"cwd", "input"} or not _OWN_THEIR_PROCESS.isdisjoint(words)
-    if needs_a_process or not warm.is_on() or threading.current_thread() is not threading.main_thread():
+    if needs_a_process or not warm.is_wanted or threading.current_thread() is not threading.main_thread():
         result = subprocess.run([*prefix, *COMMAND, *words], capture_output=True, timeout=120, **options)
     else:
         result = _in_process(words, **options)
@@ -38,7 +39,7 @@ def _in_process(words, cwd=".", input=b""):
     """Standard streams are real files, since a command may pass them to its children."""
     with ExitStack() as stack:
         files = [stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3)]
-        os.pwrite(files[0].fileno(), input or b"", 0)
+        fs.write_at(files[0].fileno(), input or b"", 0)
         for number, file in enumerate(files):
             stack.callback(os.close, saved := os.dup(number))
             stack.callback(os.dup2, saved, number)
@@ -58,7 +59,7 @@ def _in_process(words, cwd=".", input=b""):
             status = end.code
         sys.stdout.flush()
         sys.stderr.flush()
-        printed = [os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0) for file in files[1:]]
+        printed = [fs.read_at(file.fileno(), os.fstat(file.fileno()).st_size, 0) for file in files[1:]]
         return subprocess.CompletedProcess(words, status, *printed)
 
 

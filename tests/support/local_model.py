@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import coldboot
-from support import shared
+from support import processes, shared
 
 TOOL = shared.FOLDER.parent / "tools" / "local-model"
 _FIRST_START = 1800  # seconds: it installs Ollama and converts the weights
@@ -109,7 +109,7 @@ def run_across_a_kill(server, folder, task, reply_tokens, steps=3):
                 time.sleep(0.02)
             first.kill()
         log.seek(0)
-        assert first.returncode == -signal.SIGKILL, log.read()
+        assert first.returncode == processes.KILLED, log.read()
         before = ws.journal.entries()
     second = subprocess.run(command, capture_output=True, check=False, **options)
     assert second.stdout, second.stderr

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +9,7 @@ import time
 from pathlib import Path
 
 TESTS = str(Path(__file__).parents[1])
+KILLED = 9 if sys.platform == "win32" else -9  # the status after `kill` or `die`
 _HOST = """
 import dataclasses, json, os, sys
 import coldboot
@@ -37,12 +37,13 @@ def run(folder, code, *arguments, status=0, **options):
 
 
 def kill(process):
-    process.kill()
+    if process.poll() is None:
+        os.kill(process.pid, 9)
     return process.communicate()[0]
 
 
 def die():
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), 9)
 
 
 def at_point(ws, point, action=die, *, skip=0):
@@ -66,8 +67,12 @@ def wait_until(condition, seconds=30):
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
+    import psutil
+
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def wait_until_stopped(process):

@@ -124,7 +124,7 @@ def kill_payer(folder, payer, total, kills, seed):
                     process.kill()
             if process.returncode == 0:
                 break
-            assert process.returncode == -9
+            assert process.returncode == processes.KILLED
             killed += 1
         paid = set(bank.keys())
         return Payments(killed, bank.duplicates(), {f"pay:{number}" for number in range(total)} - paid, paid)

@@ -6,7 +6,6 @@ Run this in a process of its own, with no threads: each victim is forked from it
 import json
 import os
 import re
-import signal
 import traceback
 from pathlib import Path
 
@@ -122,7 +121,7 @@ def _survives(folder, is_fatal, runtime):
             os._exit(1)
         os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    assert status in (0, -signal.SIGKILL), _lines(folder / "deaths")[-1:]
+    assert status in (0, processes.KILLED), _lines(folder / "deaths")[-1:]
     return status == 0
 
 

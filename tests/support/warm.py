@@ -8,7 +8,6 @@ that looks at `sys.modules`, and everything in a test that is marked `cold` or o
 
 import atexit
 import ctypes
-import fcntl
 import gc
 import importlib
 import inspect
@@ -28,6 +27,7 @@ from functools import cache
 from pathlib import Path
 
 ColdPopen = subprocess.Popen
+is_wanted = False  # by the test that is running
 libraries = ()  # that the next programs are to find imported, besides coldboot
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -35,15 +35,11 @@ _COMMAND = re.compile(r"(?P<flags>(?:-[uP] )*)-(?P<kind>c$|c |m(?= coldboot\b))"
 _READ_AT_START = re.compile(r"PYTHON(?!PATH$)|LANG$|LC_|LD_")
 # These import libraries that a program has only if it asks for them.
 _LEFT_COLD = re.compile(
-    r"coldboot\.(__main__|agent|integrations|mcp|web|jobs\.(worker|tickets|child)|.*\.(postgres|of_|magics))"
+    r"coldboot\.(__main__|agent|integrations|mcp|web|jobs\.(worker|tickets|child)|.*\.(postgres|of_|magics|win32|\w+_windows))"
 )
 _OWNER, _FIRST_ENVIRONMENT = os.getpid(), dict(os.environ)
 _one_at_a_time = threading.Lock()
 _turns = itertools.cycle(range(2))
-
-
-def is_on():
-    return subprocess.Popen is Popen
 
 
 class Popen(ColdPopen):
@@ -160,6 +156,8 @@ def _become(caller, received):
         os.setpgid(0, request.group)
     caller.send(str(os.getpid()).encode())
     caller.close()
+    import fcntl
+
     clear_of_both = max(numbers + received) + 1
     copies = [fcntl.fcntl(each, fcntl.F_DUPFD, clear_of_both) for each in received[1:]]
     for each in received:

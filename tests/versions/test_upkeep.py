@@ -162,7 +162,7 @@ def test_gc_removes_what_a_killed_commit_left_and_spares_one_in_progress(ws, fol
         p.at_point(ws, "blobs_durable", {})
         ws.exec(sys.argv[1])
     """
-    processes.run(folder, program.format("p.die"), NOISE.format("dead", 1), status=-9)
+    processes.run(folder, program.format("p.die"), NOISE.format("dead", 1), status=processes.KILLED)
     live = processes.start(folder, program.format("lambda: (print(), input())"), NOISE.format("live", 2))
     live.stdout.readline()
     assert ws.gc(dry_run=True).bytes > 260_000
@@ -316,7 +316,7 @@ def test_upkeep_is_safe_to_kill_at_every_step(folder, operation):
         project = shutil.copytree(folder / "original", folder / f"step{step}")
         with processes.start(project, STEPWISE, OPERATIONS[operation], step) as process:
             pass
-        assert process.returncode in (0, -9)
+        assert process.returncode in (0, processes.KILLED)
         with coldboot.open(project) as ws:
             if "destroy" not in operation or ws.journal.entries():
                 assert (ws.vars["a"], ws.effects.list()[0].status) == (value, "done")

@@ -9,7 +9,7 @@ import pytest
 from support import processes, thorough
 
 import coldboot
-from coldboot.base import system
+from coldboot.base.system import lineage
 from coldboot.store.model import Liveness
 from coldboot.store.sqlite import leases
 
@@ -181,7 +181,7 @@ def test_a_lease_is_renewed_while_its_process_runs_and_lapses_when_it_cannot(fol
     first_beat = file.read_bytes()
     processes.wait_until(lambda: file.read_bytes() != first_beat)
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.5)
-    monkeypatch.setattr(system, "is_stopped", lambda pid: False)  # as on a system that does not say
+    monkeypatch.setattr(lineage, "is_stopped", lambda pid: False)  # as on a system that does not say
     holder.send_signal(signal.SIGSTOP)
     processes.wait_until(lambda: list(ws._store._backend.leases.holders("run").values()) == [Liveness.LAPSED])
     processes.kill(holder)

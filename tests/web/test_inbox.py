@@ -17,7 +17,7 @@ ASKS = [*commands.COMMAND, "once", "post", "--approval", "--", "true"]
 
 def kill_a_run(folder, job):
     code = "import coldboot, sys, support.processes as p; (ws := coldboot.open()).boot(sys.argv[1]); p.die()"
-    processes.run(folder, code, job, status=-9)
+    processes.run(folder, code, job, status=processes.KILLED)
 
 
 def kinds(ws):
@@ -92,7 +92,7 @@ def test_a_job_that_is_retrying_or_whose_worker_was_killed_is_shown_as_that(view
     p.die()
     """
     attempt.JobAttempt(ws._session, attempt.claim(ws._store, "flaky", "w0"), lambda _: None, Flag()).run()
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     text = viewer.get().text
     assert re.search("Job flaky will be tried again.*the disk is full", text) and "Job lost was interrupted" in text
     assert (
@@ -117,7 +117,7 @@ def test_a_dead_worker_and_guards_without_a_client_can_be_cleared(viewer, ws, fo
     Roster(ws._store, "w1", ["default"], 2).keep()
     p.die()
     """
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     assert kinds(ws) == ["guards", "worker"]
     viewer.press("", "dismiss", "worker:w1")
     commands.coldboot("inbox", "dismiss", "guards:hooks")

@@ -185,7 +185,7 @@ def test_the_overview_leads_with_all_that_waits(viewer, ws, folder, ask, doubt, 
     commands.coldboot("routine", "run", "report", status=1)
     ws.jobs.add(command=["true"], queue="slow")
     code = "import coldboot; from support import processes; (ws := coldboot.open()).boot('Pay Bo.'); processes.die()"
-    processes.run(folder, code, status=-9)
+    processes.run(folder, code, status=processes.KILLED)
     ask(), doubt()
     later = records.now() + timedelta(minutes=10)
     monkeypatch.setattr(records, "now", lambda: later)

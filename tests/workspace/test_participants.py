@@ -45,7 +45,9 @@ def test_a_cell_ends_in_a_commit_or_an_abort(joined, listener):
 
 
 def test_a_cell_whose_process_died_is_recovered_at_the_next_boot(joined, listener, folder):
-    processes.run(folder, "import coldboot; coldboot.open().exec('import os; os.kill(os.getpid(), 9)')", status=-9)
+    processes.run(
+        folder, "import coldboot; coldboot.open().exec('import os; os.kill(os.getpid(), 9)')", status=processes.KILLED
+    )
     joined.boot()
     assert listener.heard("cell") == ["cell_recover"]
 

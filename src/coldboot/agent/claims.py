@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from coldboot.agent import replies
 from coldboot.agent.transcript import Step
+from coldboot.base.system import ospath
 from coldboot.clients import steps as said
 from coldboot.files import kinds as file_kinds
 from coldboot.project import boasts, witnessing
@@ -21,7 +22,7 @@ def unwitnessed(fork: Workspace, steps: Sequence[Step], answer: str, tools: Sequ
     """`tools` are the names that cells can call, any of which may run tests."""
     if not boasts.boasts_in(answer):
         return []
-    return witnessing.unwitnessed(list(_as_calls(fork, steps, tools)), answer, str(fork.path))
+    return witnessing.unwitnessed(list(_as_calls(fork, steps, tools)), answer, ospath.slashed(fork.path))
 
 
 def _as_calls(fork: Workspace, steps: Sequence[Step], tools: Sequence[str]) -> Iterator[said.Step]:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from coldboot.base.system import ospath
+
 # Inside a git hook these point at one repository, by paths relative to another folder.
 _LOCAL_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_NAMESPACE"),
@@ -109,7 +111,7 @@ def worktrees(folder: Path) -> dict[str, str]:
     for note in checkout.common_dir.glob("worktrees/*/gitdir"):
         if dot_git := _pointed_to(note):
             roots[note.parent.name] = dot_git.parent
-    return {name: str(root / inner) for name, root in roots.items()}
+    return {name: ospath.slashed(root / inner) for name, root in roots.items()}
 
 
 def is_removed_worktree(folder: Path, name: str) -> bool:

@@ -3,7 +3,6 @@
 Hooks import this, so it imports next to nothing.
 """
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from contextvars import ContextVar
 
 from coldboot.base.errors import Busy
 from coldboot.base.light_typing import TYPE_CHECKING
+from coldboot.base.system import at_fork, fs, ospath
 
 if TYPE_CHECKING:
     from typing import ClassVar
@@ -23,14 +23,21 @@ is_brief: ContextVar[bool] = ContextVar("brief", default=False)
 
 @contextmanager
 def locked(
-    path: str | os.PathLike[str], *, shared: bool = False, flags: int = os.O_RDONLY, seconds: float | None = None
+    path: str | os.PathLike[str],
+    *,
+    shared: bool = False,
+    flags: int = os.O_RDONLY,
+    seconds: float | None = None,
+    is_bare: bool = False,
 ) -> Iterator[None]:
     """Hold the lock on a file or folder, against other threads and processes. `flags` are those of `os.open`.
+
+    A file's lock `is_bare` if its folder may be renamed meanwhile. All who take that lock have to say so.
 
     Raises:
         Busy: it was not free within `seconds`. The default is a minute, or a second under `briefly`.
     """
-    file = LockFile(path, flags)
+    file = LockFile(path, flags, is_bare=is_bare)
     try:
         file.lock(shared=shared, seconds=seconds)
         yield
@@ -54,34 +61,27 @@ def is_locked(path: str | os.PathLike[str], *, even_shared: bool = False) -> boo
         return not file.try_lock(shared=not even_shared)
 
 
-def try_lock(descriptor: int, *, shared: bool = False) -> bool:
-    """Lock an open file until it is closed, unless someone else has the lock."""
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 class LockFile:
     """An open file to hold a lock on. A forked child closes its copy, so that the lock dies with this process."""
 
     _open: "ClassVar[set[LockFile]]" = set()  # noqa: RUF012
 
-    def __init__(self, path: str | os.PathLike[str], flags: int = os.O_RDWR | os.O_CREAT) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], flags: int = os.O_RDWR | os.O_CREAT, *, is_bare: bool = False
+    ) -> None:
         self.path = path
-        self.descriptor = os.open(path, flags, 0o600)
+        self.descriptor, self._place = fs.open_lock(path, flags, is_bare=is_bare)
         self._open.add(self)
 
     @classmethod
     def created_locked(cls, path: str | os.PathLike[str], content: bytes = b"") -> "LockFile":
         """A new file that gets its name only once it is locked, so that it is never taken for a dead process's."""
-        draft = os.path.join(os.path.dirname(path), f"{os.urandom(8).hex()}.new")
+        draft = ospath.join(os.path.dirname(path), f"{os.urandom(8).hex()}.new")
         file = cls(draft)
         try:
             file.try_lock()
             os.write(file.descriptor, content)
-            os.rename(draft, path)
+            fs.replace(draft, path)
         except BaseException:
             file.close()
             with suppress(FileNotFoundError):
@@ -95,7 +95,7 @@ class LockFile:
         return self in self._open
 
     def try_lock(self, *, shared: bool = False) -> bool:
-        return try_lock(self.descriptor, shared=shared)
+        return fs.try_lock(self.descriptor, self._place, shared=shared)
 
     def lock(self, *, shared: bool = False, seconds: float | None = None) -> None:
         """Wait for the lock, as `locked` does."""
@@ -123,4 +123,4 @@ class LockFile:
             file.close()
 
 
-os.register_at_fork(after_in_child=LockFile.close_all)
+at_fork(after_in_child=LockFile.close_all)

@@ -1,9 +1,10 @@
 """A bound on how many objects hold something scarce, such as open files or a process."""
 
-import os
 import threading
 import weakref
 from typing import Protocol
+
+from coldboot.base.system import at_fork
 
 
 class Resting(Protocol):
@@ -18,7 +19,7 @@ class MostRecent:
         self._most = most
         self._awake: dict[weakref.ref[Resting], None] = {}  # the least recently used first
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Lock()

@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any
 
 from coldboot.base.errors import Error
+from coldboot.base.system import at_fork
 
 _MOST_CHARACTERS = 200
 _EXPORT_SECONDS = 2.0  # a collector that is down holds up a command's exit by this much
@@ -224,7 +225,7 @@ def _plain(value: object) -> object:
 def _end_at_exit() -> None:
     """Arranged once there is a provider, so that it comes before the provider's own flush."""
     atexit.register(_end_all)
-    os.register_at_fork(after_in_child=_open.clear)  # they are the parent's to end
+    at_fork(after_in_child=_open.clear)  # they are the parent's to end
 
 
 def _end_all() -> None:

@@ -5,11 +5,12 @@ The threads are our own. In the loop's few, calls that wait for a lock would hol
 
 import asyncio
 import contextvars
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import ParamSpec, TypeVar
+
+from coldboot.base.system import at_fork
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -21,7 +22,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS, "coldboot aio")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
+at_fork(after_in_child=_pool.cache_clear)
 
 
 def started(call: Callable[[], _Result]) -> Future[_Result]:

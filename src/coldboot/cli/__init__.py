@@ -4,7 +4,6 @@ There is one module for each section of `coldboot --help`. A command imports the
 `--help` does not load the store.
 """
 
-import codecs
 import io
 import os
 import sys
@@ -15,7 +14,7 @@ from typing import NamedTuple, NoReturn
 
 import click
 
-from coldboot.base import telemetry
+from coldboot.base import system, telemetry
 from coldboot.base.errors import BadInput, Error, NotFound
 from coldboot.cli.common import Command, CommandGroup, Invocation, shared_options
 
@@ -102,7 +101,7 @@ def main() -> NoReturn:
     telemetry.configure()
     invocation, status = Invocation(), 1
     try:
-        status = cli.main(prog_name="coldboot", obj=invocation, standalone_mode=False) or 0
+        status = cli.main(prog_name="coldboot", obj=invocation, standalone_mode=False, windows_expand_args=False) or 0
         sys.stdout.flush()
     except Error as error:
         invocation.show_error(error)
@@ -123,5 +122,5 @@ def main() -> NoReturn:
 def _set_up_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            is_ascii = codecs.lookup(stream.encoding).name == "ascii"  # no locale is set, as under cron
-            stream.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
+            encoding = system.encoding_for(stream.encoding, is_terminal=stream.isatty())
+            stream.reconfigure(encoding=encoding, errors="backslashreplace", newline=None if stream.isatty() else "\n")

@@ -19,6 +19,7 @@ import click
 import coldboot
 from coldboot.base import text
 from coldboot.base.errors import BadInput, Error, Refused, explained
+from coldboot.base.system import ospath
 
 if TYPE_CHECKING:
     from coldboot.store.location import Location
@@ -71,7 +72,7 @@ class Invocation:
 
         where = self.location()
         if self.run is None and self.actor is None and self.tenant is None and not os.environ.get("COLDBOOT_RUN"):
-            self.run, self.actor = conversation.of_this_process(str(where.project)) or (None, None)
+            self.run, self.actor = conversation.of_this_process(ospath.slashed(where.project)) or (None, None)
         create = create and self.branch in (None, "main")
         is_new = create and not where.exists()
         options |= {"actor": self.actor, "branch": self.branch, "run": self.run, "tenant": self.tenant}
@@ -248,7 +249,7 @@ sandbox_options = options(
 def sandbox_settings(cli: Invocation, *, read: Sequence[str], write: Sequence[str], trust: bool) -> dict[str, Any]:
     """The `sandbox_options`, as `Invocation.open` takes them."""
     here, given = cli.here(), {"read": read, "write": write}
-    folders = {key: [here / os.path.expanduser(path) for path in paths] for key, paths in given.items() if paths}
+    folders = {key: [here / ospath.expanduser(path) for path in paths] for key, paths in given.items() if paths}
     return {"trust": trust, "sandbox": folders}
 
 

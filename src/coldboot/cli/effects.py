@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, from_json, one_line
 from coldboot.cli.common import Invocation, as_json, command, group, list_limit, option, options, say, table, warn, when
 from coldboot.workspace.internals import internals
@@ -54,7 +55,7 @@ def once(cli: Invocation, key: str, argv: tuple[str, ...], **terms: Any) -> int:
                 piece = piece[os.write(1 if stream == "stdout" else 2, piece) :]
 
     ws = cli.open()
-    below = os.path.relpath(os.getcwd(), ws.path)
+    below = ospath.relpath(os.getcwd(), ws.path)
     result = run_once(ws.effects, key, argv, echo, folder="" if below == os.curdir else below, **terms)
     cli.show(result, "")
     if result.replayed:

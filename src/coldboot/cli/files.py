@@ -5,6 +5,7 @@ import sys
 
 import click
 
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line, some
 from coldboot.cli.common import COUNT, Invocation, command, group, option, progress, say, table, when
 
@@ -14,7 +15,7 @@ _paths = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
 def _located(cli: Invocation, path: str) -> str:
     """A path as it was typed starts from the current folder, and not from the project."""
-    return os.path.join(cli.here(), path)
+    return ospath.join(cli.here(), path)
 
 
 @group("files")

@@ -1,7 +1,6 @@
 """Checks, tasks and guards: what a project's work is held to."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ import click
 
 from coldboot.base.config import MAX_FILE_BYTES
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath, processes
 from coldboot.base.text import one_line
 from coldboot.cli.common import (
     Invocation,
@@ -67,7 +67,7 @@ def _add_check(cli: Invocation, words: tuple[str, ...], paths: tuple[str, ...]) 
     project, name = cli.project(), "tests"
     if words and checks.is_name(words[0]):
         name, words = words[0], words[1:]
-    if not (run := words[0] if len(words) == 1 else shlex.join(words) or check_setup.propose(project)):
+    if not (run := words[0] if len(words) == 1 else processes.shell_line(words) or check_setup.propose(project)):
         raise BadInput("No tests were found in this project.", hint="Name them: coldboot check add tests 'COMMAND'")
     check_setup.add(internals(cli.open(create=True)).session, name, run, paths)
     cli.show({"name": name, "run": run}, f"Added the check {name}, which runs: {run}")
@@ -86,7 +86,7 @@ def pre_commit(cli: Invocation) -> int:
     from coldboot.workspace import projects
 
     index = os.environ.get("GIT_INDEX_FILE")
-    index = index and os.path.abspath(index)  # git names it from the repository's root, which -C is about to leave
+    index = index and ospath.abspath(index)  # git names it from the repository's root, which -C is about to leave
     project = cli.project()
     if not (project / ".coldboot").is_dir():  # as on a git branch from before `init`
         return 0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 import coldboot
-from coldboot.base import libraries
+from coldboot.base import libraries, system
 from coldboot.base.errors import BadInput
 from coldboot.base.text import one_line
 from coldboot.cli.common import COUNT, USUAL_COUNT, Invocation, command, group, option, or_stdin, say, table, when
@@ -245,5 +245,4 @@ def ui(cli: Invocation, port: int, opens: bool | None) -> None:
 
 
 def _is_at_a_desktop() -> bool:
-    has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    return bool(has_screen) and sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ
+    return system.has_screen() and sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ

@@ -1,9 +1,9 @@
 """Claude Code."""
 
 import os
-import sys
 
 from coldboot.base.light_typing import TYPE_CHECKING, Any
+from coldboot.base.system import by_system
 from coldboot.clients.client import SERVER, Client, all_text, map_texts, output, redacted, specific, text_of, write
 from coldboot.clients.events import Action, ActionKind, BackgroundTask, Event, EventKind, Json
 
@@ -34,7 +34,9 @@ class Claude(Client):
     server_file = ".mcp.json"
     server_options = {"alwaysLoad": True}  # noqa: RUF012  # or its model has to search for the tools first
     manual_skill_field = "disable-model-invocation"
-    managed_folder = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+    managed_folder = by_system(
+        linux="/etc/claude-code", macos="/Library/Application Support/ClaudeCode", windows="%ProgramFiles%/ClaudeCode"
+    )
 
     project_variable = "CLAUDE_PROJECT_DIR"
     hooks_follow_cd = True

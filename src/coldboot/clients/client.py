@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from coldboot.base.errors import BadInput
 from coldboot.base.light_typing import TYPE_CHECKING, Any
+from coldboot.base.system import ospath
 from coldboot.clients.events import (
     Action,
     ActionKind,
@@ -111,7 +112,7 @@ class Client:
             kind=self.events.get(name, EventKind.UNUSED),
             name=name,
             conversation=str(payload.get("session_id") or "unnamed"),
-            cwd=os.path.realpath(cwd) if isinstance(cwd, str) and os.path.isdir(cwd) else here,
+            cwd=ospath.realpath(cwd) if isinstance(cwd, str) and os.path.isdir(cwd) else here,
             payload=payload,
             agent=plain_name(str(payload["agent_id"])) if payload.get("agent_id") else "",
         )
@@ -185,13 +186,18 @@ class Client:
         actions = self.actions(tool, given, cwd)
         found = [Step(StepKind.COMMAND, at, each.text) for each in actions if each.kind == ActionKind.SHELL]
         for kind, done in ((ActionKind.WRITE, StepKind.EDIT), (ActionKind.READ, StepKind.READ)):
-            paths = [os.path.join(each.cwd, path) for each in actions if each.kind == kind for path in each.paths]
-            found += [Step(done, at, paths=tuple(map(os.path.normpath, paths)))] if paths else []
+            paths = [
+                ospath.join(each.cwd, ospath.typed(path))
+                for each in actions
+                if each.kind == kind
+                for path in each.paths
+            ]
+            found += [Step(done, at, paths=tuple(map(ospath.normpath, paths)))] if paths else []
         return found
 
     def transcripts_of(self, event: Event) -> list[str]:
         path = event.payload.get("transcript_path")
-        return [path] if isinstance(path, str) and os.path.isabs(path) and "\0" not in path and not event.agent else []
+        return [path] if isinstance(path, str) and ospath.isabs(path) and "\0" not in path and not event.agent else []
 
     def users_words(self, prompt: str) -> str:
         """A prompt without what the client has put around it."""

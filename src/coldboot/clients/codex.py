@@ -1,10 +1,10 @@
 """Codex CLI. It reads through the shell, and edits with patches that can touch many files."""
 
 import json
-import os
 import re
 
 from coldboot.base.light_typing import TYPE_CHECKING, Any
+from coldboot.base.system import USES_POWERSHELL, by_system, ospath
 from coldboot.clients.client import SERVER, Client, text_of
 from coldboot.clients.events import Action, ActionKind
 
@@ -32,7 +32,7 @@ class Codex(Client):
         "omit_tools_from": ["deferred"],  # or its model has to search for the tools first
     }
     manual_skill_setting = ("agents/openai.yaml", "policy", "allow_implicit_invocation")
-    managed_folder = "/etc/codex"
+    managed_folder = by_system(linux="/etc/codex", macos="/etc/codex", windows="%ProgramData%/OpenAI/Codex")
 
     conversation_variable = "CODEX_THREAD_ID"
 
@@ -55,8 +55,8 @@ class Codex(Client):
         command = text_of(given, "command")
         before, begin, patch = command.partition("*** Begin Patch")
         call = begin and re.search(_PATCH_COMMAND, before[-1000:])
-        patched = _writes(patch, os.path.join(cwd, call[1] or "")) if call else ()
-        return (Action(ActionKind.SHELL, cwd, command), *patched)
+        patched = _writes(patch, ospath.join(cwd, call[1] or "")) if call else ()
+        return (Action(ActionKind.SHELL, cwd, command, is_powershell=USES_POWERSHELL), *patched)
 
     def hooks_root(self, site: "Site") -> "Path":
         return site.in_main_worktree

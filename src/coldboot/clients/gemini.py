@@ -2,9 +2,9 @@
 
 import os
 import re
-import sys
 
 from coldboot.base.light_typing import TYPE_CHECKING, Any
+from coldboot.base.system import USES_POWERSHELL, by_system, ospath
 from coldboot.clients.client import SERVER, Client, all_text, specific, text_of, texts, write
 from coldboot.clients.events import Action, ActionKind, Event, EventKind, Json
 
@@ -29,7 +29,9 @@ class Gemini(Client):
     hook_files = (server_file,)
     trust_files = (".gemini/trustedFolders.json",)
     allows_comments = True
-    managed_folder = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
+    managed_folder = by_system(
+        linux="/etc/gemini-cli", macos="/Library/Application Support/GeminiCli", windows="%ProgramData%/gemini-cli"
+    )
 
     project_variable = "GEMINI_PROJECT_DIR"
     shell_variable = "GEMINI_CLI"
@@ -62,7 +64,11 @@ class Gemini(Client):
     def actions(self, tool: str, given: Any, cwd: str) -> tuple[Action, ...]:
         if tool == self.shell_tool:
             command, folder = text_of(given, "command"), str(given.get("dir_path") or ".")
-            return (Action(ActionKind.SHELL, os.path.normpath(os.path.join(cwd, folder)), command),)
+            return (
+                Action(
+                    ActionKind.SHELL, ospath.normpath(ospath.join(cwd, folder)), command, is_powershell=USES_POWERSHELL
+                ),
+            )
         if tool == "read_file":
             return (Action(ActionKind.READ, cwd, paths=(text_of(given, "file_path"),)),)
         if tool in ("write_file", "replace"):
@@ -163,7 +169,7 @@ def _is_trusted(site: "Site", system: "Path", home: "Path") -> bool:
     rules = site.get(site.path(f"{home}/trustedFolders.json", unless="GEMINI_CLI_TRUSTED_FOLDERS_PATH"))
     for folder in sorted(rules if isinstance(rules, dict) else (), key=len, reverse=True):
         covered = os.path.dirname(folder) if rules[folder] == "TRUST_PARENT" else folder
-        if os.path.isdir(covered) and site.project.is_relative_to(os.path.realpath(covered)):
+        if os.path.isdir(covered) and site.project.is_relative_to(ospath.realpath(covered)):
             return rules[folder] in ("TRUST_FOLDER", "TRUST_PARENT")
     return False
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from zlib import crc32
 
 from coldboot import clients
+from coldboot.base.system import fs, ospath
 from coldboot.clients.client import Client
 
 ACTIVE = ".active"
@@ -30,10 +31,10 @@ class Pulse:
 
 def folder_in(state: str) -> str:
     """Where hooks keep their own files. It is made if need be, so that git ignores it even before there is a store."""
-    folder = os.path.join(state, "hooks")
+    folder = ospath.join(state, "hooks")
     if not os.path.isdir(folder):
         os.makedirs(state, mode=0o700, exist_ok=True)
-        with suppress(FileExistsError), open(os.path.join(state, ".gitignore"), "x") as file:
+        with suppress(FileExistsError), open(ospath.join(state, ".gitignore"), "x") as file:
             file.write("*\n")
         os.makedirs(folder, mode=0o700, exist_ok=True)
     return folder
@@ -41,18 +42,18 @@ def folder_in(state: str) -> str:
 
 def beat(state: str, client: str) -> None:
     """Note that a hook has run."""
-    _touch(os.path.join(folder_in(state), f"{client}.heard"))
+    _touch(ospath.join(folder_in(state), f"{client}.heard"))
 
 
 def change(state: str, run: str) -> None:
     """Note that a conversation is about to change something. Only its first change is also journaled."""
-    _touch(os.path.join(folder_in(state), f"{run}{ACTIVE}"))
+    _touch(ospath.join(folder_in(state), f"{run}{ACTIVE}"))
 
 
 def last_change(state: str, run: str) -> int:
     """When `change` was last called, in nanoseconds, or 0."""
     try:
-        return os.stat(os.path.join(state, "hooks", f"{run}{ACTIVE}")).st_mtime_ns
+        return os.stat(ospath.join(state, "hooks", f"{run}{ACTIVE}")).st_mtime_ns
     except (OSError, ValueError):
         return 0
 
@@ -61,7 +62,7 @@ def _touch(path: str) -> None:
     try:
         os.utime(path)
     except FileNotFoundError:
-        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        os.close(fs.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
 
 
 def record_error(state: str, client: str, problem: str) -> None:
@@ -70,28 +71,28 @@ def record_error(state: str, client: str, problem: str) -> None:
     problem = " ".join(problem.split())[:_LONGEST_ERROR]
     errors = [*(each for each in _errors(state, client) if each[1] != problem), (time.time(), problem)]
     content = "".join(f"{at} {text}\n" for at, text in errors[-_MOST_ERRORS:]).encode(errors="replace")
-    disk.replace(os.path.join(folder_in(state), f"{client}.errors"), content, safety="cache")
+    disk.replace(ospath.join(folder_in(state), f"{client}.errors"), content, safety="cache")
 
 
 def forget(state: str, client: str) -> None:
     """Drop the signs of life, which prove nothing once the hooks' settings have changed."""
     for kind in ("heard", "errors"):
         with suppress(FileNotFoundError):
-            os.unlink(os.path.join(state, "hooks", f"{client}.{kind}"))
+            os.unlink(ospath.join(state, "hooks", f"{client}.{kind}"))
 
 
 def expect(project: str, state: str, client: str, *, is_installed: bool) -> None:
     """Keep what `install` or `uninstall` did, so that hooks which go in any other way are missed."""
     if is_installed:
         folder_in(state)
-        os.close(os.open(_mark(project, state, client), os.O_CREAT | os.O_WRONLY, 0o600))
+        os.close(fs.open(_mark(project, state, client), os.O_CREAT | os.O_WRONLY, 0o600))
     else:
         with suppress(FileNotFoundError):
             os.unlink(_mark(project, state, client))
 
 
 def _mark(project: str, state: str, client: str) -> str:
-    return os.path.join(state, "hooks", f"{client}.{crc32(os.fsencode(project)):08x}.installed")  # one a worktree
+    return ospath.join(state, "hooks", f"{client}.{crc32(os.fsencode(project)):08x}.installed")  # one a worktree
 
 
 def read(project: str, state: str) -> list[Pulse]:
@@ -117,7 +118,7 @@ def warnings(project: str, state: str) -> list[str]:
 
 
 def _is_installed(project: str, client: Client) -> bool:
-    for path in (os.path.join(project, name) for name in client.hook_files):
+    for path in (ospath.join(project, name) for name in client.hook_files):
         if os.path.isfile(path):
             with suppress(OSError), open(path, "rb") as file:
                 if f"coldboot hook {client.name}".encode() in file.read(_LARGEST_SETTINGS).replace(b"\0", b""):
@@ -127,14 +128,14 @@ def _is_installed(project: str, client: Client) -> bool:
 
 def _heard(state: str, client: str) -> float | None:
     try:
-        return os.stat(os.path.join(state, "hooks", f"{client}.heard")).st_mtime
+        return os.stat(ospath.join(state, "hooks", f"{client}.heard")).st_mtime
     except OSError:
         return None
 
 
 def _errors(state: str, client: str) -> list[tuple[float, str]]:
     try:
-        with open(os.path.join(state, "hooks", f"{client}.errors"), encoding="utf-8") as file:
+        with open(ospath.join(state, "hooks", f"{client}.errors"), encoding="utf-8") as file:
             errors = [(float(at), text) for at, _, text in (line.rstrip("\n").partition(" ") for line in file)]
     except (OSError, ValueError):
         return []

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from coldboot.base import git, text
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.clients import jsonc
 
 OK, NOTE, WARNING, PROBLEM = "ok", "note", "warning", "problem"
@@ -88,10 +89,10 @@ class Site:
 
     def path(self, usual: str, *, unless: str = "") -> Path:
         """A place on this machine. `unless` is the variable that can name another."""
-        return Path(os.environ.get(unless) or os.path.expanduser(usual))
+        return Path(os.environ.get(unless) or ospath.expanduser(usual))
 
     def shown(self, path: Path) -> str:
-        return str(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
+        return ospath.slashed(path.relative_to(self.project) if path.is_relative_to(self.project) else path)
 
     # Settings
 

@@ -9,6 +9,7 @@ from enum import StrEnum
 from coldboot.base import secrets
 from coldboot.base.light_typing import NamedTuple
 from coldboot.base.secrets.model import pattern
+from coldboot.base.system import ospath
 
 LONGEST_TEXT, LONGEST_COMMAND = 64_000, 8_000
 # The first line of the boot text, by which it is recognised in a request to the model or in a transcript
@@ -117,7 +118,9 @@ def kept(step: Step) -> Step:
 
 def within(root: str, step: Step) -> Step:
     """A step whose paths start from the project, where they are in it."""
-    return step._replace(paths=tuple(path.removeprefix(f"{root}/") if root else path for path in step.paths))
+    return step._replace(
+        paths=tuple(path.removeprefix(f"{ospath.slashed(root)}/") if root else path for path in step.paths)
+    )
 
 
 def kept_text(text: str, longest: int = LONGEST_TEXT) -> str:

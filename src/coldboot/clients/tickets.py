@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Container
 
 from coldboot.base.light_typing import NamedTuple
+from coldboot.base.system import ospath
 
 _FOLDER = "tickets"
 _VALID_SECONDS = 24 * 3600  # a person may take that long to allow the call
@@ -29,10 +30,10 @@ def _checksum(*values: object) -> str:
 
 
 def leave(state: str, tool: str, arguments: dict[str, object], ticket: Ticket) -> None:
-    folder = os.path.join(state, _FOLDER)
+    folder = ospath.join(state, _FOLDER)
     os.makedirs(folder, mode=0o700, exist_ok=True)
     name = f"{_checksum(tool, arguments)}-{_checksum(ticket.run, ticket.project)}"
-    with open(os.path.join(folder, name), "w") as file:
+    with open(ospath.join(folder, name), "w") as file:
         json.dump(ticket, file)
 
 
@@ -43,10 +44,10 @@ def take(
 
     Several agents may have made the same call, so the surest sign decides, and then the later ticket.
     """
-    folder, name, found = os.path.join(state, _FOLDER), _checksum(tool, arguments), []
-    home = os.path.realpath(home)
+    folder, name, found = ospath.join(state, _FOLDER), _checksum(tool, arguments), []
+    home = ospath.realpath(home)
     for each in os.listdir(folder) if os.path.isdir(folder) else ():
-        path = os.path.join(folder, each)
+        path = ospath.join(folder, each)
         try:
             if (left := os.stat(path).st_mtime) < time.time() - _VALID_SECONDS:
                 os.unlink(path)

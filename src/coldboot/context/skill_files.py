@@ -16,6 +16,7 @@ from typing import Any
 from coldboot import clients
 from coldboot.base import config, markdown, text
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 
 # What the format allows, and the most that is kept of a skill that goes past it.
@@ -84,12 +85,12 @@ class SkillPath:
 
     @property
     def path(self) -> Path:
-        return self.project / os.path.expanduser(self.shown)
+        return self.project / ospath.expanduser(self.shown)
 
     def target(self) -> Path:
         """Where it leads. The user's own links may lead anywhere, but a project's came with a clone."""
         if not self.path.is_relative_to(self.project):
-            return Path(os.path.realpath(self.path))
+            return Path(ospath.realpath(self.path))
         try:
             return config.locate(self.project, str(self.path))
         except BadInput:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from coldboot.base import config, disk, git
+from coldboot.base import config, git
 from coldboot.base.errors import BadInput, Refused
+from coldboot.base.system import fs
 from coldboot.base.text import decode, inert, next_paragraph
 from coldboot.base.tokens import Count
 from coldboot.context import soul_text
@@ -142,7 +143,7 @@ class Soul:
                         proposal = _decide(transaction, proposal, ACCEPTED, ACCEPT, facts)
                     file.write(appended)
                     file.flush()
-                    disk.sync(file.fileno())
+                    fs.sync(file.fileno())
             except OSError as error:
                 hint = "Fix that, and accept again."
                 raise Refused(f"{path} cannot be written: {error.strerror}.", hint=hint) from None

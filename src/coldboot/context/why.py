@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from coldboot.base.errors import BadInput, NotFound
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, inert, one_line, some
 from coldboot.effects.model import Effect
 from coldboot.effects.register import DECISIONS, EFFECTS, Register
@@ -104,7 +105,7 @@ def why(session: Session, name: str, kind: str | None) -> Why:
     chain = list(_Tracer(session, wanted).steps(starts))
     if kind == VARIABLE and is_derived(record):
         with session.view() as transaction:
-            watched = recipe_files_now(str(session.project), transaction, record)
+            watched = recipe_files_now(ospath.slashed(session.project), transaction, record)
         chain[0] = replace(chain[0], files=[_as_built(session, *each) for each in watched.items()])
     others = [f"It is also {_NOUNS[each]}: add --kind {each}." for each in found if each != kind]
     lines = [

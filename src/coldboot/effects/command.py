@@ -2,17 +2,14 @@
 
 import os
 import re
-import select
 import selectors
 import shutil
-import signal
 import stat
 import subprocess
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import file_digest
 from itertools import pairwise
@@ -21,14 +18,13 @@ from typing import IO, Any, TypedDict
 from coldboot.base import data, secrets
 from coldboot.base.data import conforms
 from coldboot.base.errors import BadInput, NotDone
-from coldboot.base.system import prctl
+from coldboot.base.system import processes
 from coldboot.effects.model import CommandFailed, ResultNotStored
 from coldboot.effects.once import Effects
 
 KEY_VARIABLE = "COLDBOOT_EFFECT_KEY"
 KEPT_BYTES = 1 << 20  # of each stream
 INPUT_SECONDS = 10.0  # for which standard input may be silent, when it is read for an approval
-_PR_SET_PDEATHSIG = 1
 _INTERPRETER = re.compile(r"(?:ba|da|k|z)?sh|python[\d.]*|node|ruby|perl|php")
 _SOURCES = (".sh", ".py", ".js", ".mjs", ".ts", ".rb", ".pl", ".php")
 _WORD = re.compile(r"""[^\s;&|()'"`]+""")
@@ -131,7 +127,8 @@ def _read_input(key: str) -> bytes:
     try:
         if stat.S_ISCHR(os.fstat(0).st_mode):
             return b""
-        while len(content) <= data.MAX_BYTES and select.select([0], [], [], INPUT_SECONDS)[0]:
+        (waiting := processes.Selector()).register(0, selectors.EVENT_READ)
+        while len(content) <= data.MAX_BYTES and waiting.select(INPUT_SECONDS):
             if not (piece := os.read(0, 1 << 20)):
                 return bytes(content)
             content += piece
@@ -169,7 +166,7 @@ def _script_and_variables(command: Sequence[str]) -> dict[str, str]:
     for name, path, is_source in _programs(command):
         with suppress(OSError), open(path, "rb") as file:
             is_script = is_source or file.peek(2).startswith(b"#!")
-            if is_script or os.sep in name:
+            if is_script or os.path.dirname(name):
                 text += f" {file.read(KEPT_BYTES).decode(errors='replace')}" if is_script else ""
                 file.seek(0)
                 scripts.append(f"{name} (sha256 {file_digest(file, 'sha256').hexdigest()[:32]})")
@@ -185,33 +182,29 @@ def _programs(command: Sequence[str]) -> Iterator[tuple[str, str, bool]]:
     words = [word for each in command for word in ([each] if os.path.isfile(each) else _WORD.findall(each))]
     awaits_script = False
     for before, word in pairwise(["", *words]):
-        name = f"{word.replace('.', os.sep)}.py" if awaits_script and before == "-m" else word
+        name = f"{word.replace('.', '/')}.py" if awaits_script and before == "-m" else word
         if not _is_interpreter(word) and os.path.isfile(name):
             is_source = awaits_script or name.endswith(_SOURCES)
-            if is_source or (os.sep in name and os.access(name, os.X_OK)):
+            if is_source or (os.path.dirname(name) and os.access(name, os.X_OK)):
                 yield name, name, is_source
         awaits_script = _is_interpreter(word) or (awaits_script and word.startswith("-"))
 
 
 def _is_interpreter(word: str) -> bool:
-    return _INTERPRETER.fullmatch(os.path.basename(word)) is not None
+    return _INTERPRETER.fullmatch(os.path.basename(word).removesuffix(".exe")) is not None
 
 
 def _run(command: list[str], key: str, echo: Echo, stdin: IO[bytes] | None) -> dict[str, Any]:
-    try:
-        process = subprocess.Popen(
-            command,
-            env=os.environ | {KEY_VARIABLE: key},
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            preexec_fn=_die_with_us,
-        )
-    except (OSError, ValueError) as error:
-        hint = "Check that it can be run." if shutil.which(command[0]) else "Check its name. For a pipe, use sh -c."
-        raise NotDone(f"{command[0]!r} could not be started: {getattr(error, 'strerror', error)}.", hint=hint) from None
-    kept = {"stdout": bytearray(), "stderr": bytearray()}
-    with process, _passing_signals_to(process):
+    """The command ends if this process is killed. Left running, it could act after someone resolved it."""
+    kept, pipe = {"stdout": bytearray(), "stderr": bytearray()}, subprocess.PIPE
+    starting = processes.tied(command, env=os.environ | {KEY_VARIABLE: key}, stdin=stdin, stdout=pipe, stderr=pipe)
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(starting)
+        except (OSError, ValueError) as error:
+            hint = "Check that it can be run." if shutil.which(command[0]) else "Check its name. For a pipe, use sh -c."
+            cause = getattr(error, "strerror", error)
+            raise NotDone(f"{command[0]!r} could not be started: {cause}.", hint=hint) from None
         for name, piece in _output_of(process):
             kept[name] += piece[: KEPT_BYTES + 1 - len(kept[name])]
             echo(name, piece)
@@ -220,14 +213,9 @@ def _run(command: list[str], key: str, echo: Echo, stdin: IO[bytes] | None) -> d
     return {"exit_status": status, "cut": cut, **{name: bytes(each[:KEPT_BYTES]) for name, each in kept.items()}}
 
 
-def _die_with_us() -> None:
-    """On Linux, a command ends if this process is killed. Left running, it could act after someone resolved it."""
-    prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 def _output_of(process: "subprocess.Popen[bytes]") -> Iterator[tuple[str, bytes]]:
     """Until it exits: a daemon that it leaves behind may keep the pipes open for ever."""
-    with selectors.DefaultSelector() as selector:
+    with processes.Selector() as selector:
         for name in ("stdout", "stderr"):
             selector.register(getattr(process, name), selectors.EVENT_READ, name)
         reads_after_exit = 64
@@ -240,16 +228,3 @@ def _output_of(process: "subprocess.Popen[bytes]") -> Iterator[tuple[str, bytes]
                     yield ready.data, piece
                 else:
                     selector.unregister(ready.fileobj)
-
-
-@contextmanager
-def _passing_signals_to(process: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """When asked to end, pass that on and wait, so that the outcome is recorded and no orphan goes on acting."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGTERM, signal.SIGHUP, signal.SIGINT] if is_main else []
-    earlier = {each: signal.signal(each, lambda number, frame: process.send_signal(number)) for each in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

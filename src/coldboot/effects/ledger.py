@@ -25,6 +25,7 @@ from coldboot.base.errors import (
     NotFound,
     Refused,
 )
+from coldboot.base.system import fs
 from coldboot.base.telemetry import NO_SPAN
 from coldboot.base.text import one_line
 from coldboot.effects import clones, keys
@@ -600,12 +601,12 @@ def _end_span(token: str, status: str) -> None:
 def report_to_worker(**fields: object) -> None:
     """Add a line to the report of the job that this process belongs to, if any."""
     if path := os.environ.get(REPORT_VARIABLE):
-        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "ab", buffering=0) as file:
+        with suppress(OSError), open(fs.open(path, os.O_WRONLY | os.O_APPEND), "ab", buffering=0) as file:
             file.write(b"\n" + json.dumps(fields).encode())  # a line that a kill tore must not spoil the next
 
 
 def _was_asked_by_this_job(key: str) -> bool:
     if path := os.environ.get(REPORT_VARIABLE):
-        with suppress(OSError), open(path, "rb") as file:
+        with suppress(OSError), open(path, "rb", opener=fs.open) as file:
             return any(line.startswith(json.dumps({"key": key}).removesuffix("}").encode()) for line in file)
     return False

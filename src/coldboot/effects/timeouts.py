@@ -1,6 +1,5 @@
 """A call that timed out or was cancelled may go on in another thread. This finds that work, and waits for its end."""
 
-import os
 import re
 import sys
 import threading
@@ -10,6 +9,7 @@ from contextlib import suppress
 from types import FrameType
 
 from coldboot.base import collector
+from coldboot.base.system import at_fork
 
 _GAVE_UP = re.compile(r"timed?[ _-]?out|deadline|cancel", re.IGNORECASE)
 _POOL_LOOPS = {
@@ -20,9 +20,7 @@ _POOL_LOOPS = {
 _HOUSEKEEPING = ("Pool._handle_", "_ExecutorManagerThread.")  # these last as long as their pool
 _POLL_SECONDS = 0.05
 _reading_frames = threading.RLock()
-os.register_at_fork(
-    before=_reading_frames.acquire, after_in_parent=_reading_frames.release, after_in_child=_reading_frames.release
-)
+at_fork(before=_reading_frames.acquire, after_in_parent=_reading_frames.release, after_in_child=_reading_frames.release)
 
 
 def is_timeout(error: BaseException) -> bool:

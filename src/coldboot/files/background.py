@@ -2,8 +2,10 @@
 
 import os
 import time
+from functools import partial
 
-from coldboot.base import locks, system
+from coldboot.base import locks
+from coldboot.base.system import detached
 from coldboot.files import calls, model
 from coldboot.files.database import give_way
 from coldboot.files.model import Cause, Settings
@@ -20,17 +22,14 @@ def is_running(site: Site) -> bool:
 
 def start(site: Site, settings: Settings) -> None:
     """If it is killed, the next hook starts another, which goes on from there."""
-    if os.fork():
-        return
-    try:
-        system.detach(_LONGEST_LIFE)
-        os.nice(10)
-        with locks.locked(site.flag(_COPYING), flags=os.O_RDWR | os.O_CREAT, seconds=1):
-            with Recorder(site, settings) as recorder:
-                _copy(recorder)
-            os.unlink(site.flag(_COPYING))
-    finally:
-        os._exit(0)
+    detached.start(partial(_run, site, settings), _LONGEST_LIFE)
+
+
+def _run(site: Site, settings: Settings) -> None:
+    with locks.locked(site.flag(_COPYING), flags=os.O_RDWR | os.O_CREAT, seconds=1):
+        with Recorder(site, settings) as recorder:
+            _copy(recorder)
+        os.unlink(site.flag(_COPYING))
 
 
 def _copy(recorder: Recorder) -> None:

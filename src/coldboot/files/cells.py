@@ -19,6 +19,7 @@ from typing import NamedTuple
 from coldboot.base.errors import Error
 from coldboot.base.locks import LockFile
 from coldboot.base.rights import A_DATABASE, A_LOG, BY_OTHER_THREAD
+from coldboot.base.system import ospath
 from coldboot.base.text import some
 from coldboot.files import applying, calls, entries, model, plans, worktree
 from coldboot.files.model import ABSENT, UNKNOWN, Cause, Settings, State, Version
@@ -106,10 +107,10 @@ class CellFiles:
             given = root + given.removeprefix(seen)
         if not is_within(given, root):
             return None
-        if root == project or (is_within(root, project) and worktree.is_reachable(os.path.relpath(root, project))):
+        if root == project or (is_within(root, project) and worktree.is_reachable(ospath.relpath(root, project))):
             path = given.removeprefix(project).lstrip("/")
         else:
-            start = os.path.relpath(root, project) if is_within(root, project) else root
+            start = ospath.relpath(root, project) if is_within(root, project) else root
             path = start + ROOT_END + given.removeprefix(root).lstrip("/")
         return path if path.endswith(ROOT_END) or worktree.is_reachable(path) else None
 

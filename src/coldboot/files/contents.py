@@ -8,9 +8,9 @@ delta against the one that took its place. So the present is quick to read, and 
 import os
 import time
 
-from coldboot.base import disk
 from coldboot.base.errors import Damaged, NotFound
 from coldboot.base.light_typing import NamedTuple
+from coldboot.base.system import fs
 from coldboot.files.database import Database
 from coldboot.files.model import MIB, Row, Settings
 from coldboot.files.worktree import read_at
@@ -69,9 +69,9 @@ class Contents:
 
     def room(self, settings: Settings) -> float:
         """The bytes that may still be added. The record never takes the last of the disk."""
-        status = os.statvfs(self.database.folder)
-        spare = min(_LEFT_FREE, status.f_blocks * status.f_frsize // 20)
-        return min(settings.max_total_mb * MIB - self.total(), status.f_bavail * status.f_frsize - spare)
+        total, free = fs.space(self.database.folder)
+        spare = min(_LEFT_FREE, total // 20)
+        return min(settings.max_total_mb * MIB - self.total(), free - spare)
 
     # Writing
 
@@ -119,13 +119,13 @@ class Contents:
         database = self.database
         pack, start = self._open_pack(is_spool=form == RAW)
         if (path := self.pack_path(pack)) not in database.unsynced:
-            database.unsynced[path] = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            database.unsynced[path] = fs.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
             os.ftruncate(database.unsynced[path], start)  # a killed writer may have left more
             if not start:
-                disk.sync_folder(database.folder)
+                fs.sync_folder(database.folder)
         written = 0
         while written < len(stored):
-            written += os.pwrite(database.unsynced[path], memoryview(stored)[written:], start + written)
+            written += fs.write_at(database.unsynced[path], memoryview(stored)[written:], start + written)
         sql = "INSERT INTO packs VALUES (?, ?, ?, ?) "
         sql += "ON CONFLICT (id) DO UPDATE SET size = size + excluded.size, live = live + excluded.size"
         database.run(sql, pack, written, written, form == RAW)

@@ -12,6 +12,7 @@ from coldboot.base import disk
 from coldboot.base.errors import Damaged, DiskFull, StoreError
 from coldboot.base.light_typing import TYPE_CHECKING, Any
 from coldboot.base.locks import LockFile
+from coldboot.base.system import fs
 from coldboot.files.site import Site
 from coldboot.store.place import local_folder
 
@@ -113,7 +114,7 @@ class Database:
 
     def _commit(self) -> None:
         for descriptor in self.unsynced.values():
-            disk.sync(descriptor)
+            fs.sync(descriptor)
         self._close_packs()
         self.run("COMMIT")
 
@@ -143,7 +144,7 @@ class Database:
                 salt = f"INSERT INTO meta VALUES ('salt', x'{os.urandom(32).hex()}')"
                 connection.executescript(f"BEGIN; {_SCHEMA}; {salt}; PRAGMA user_version = {FORMAT}; COMMIT")
                 for each in (self.folder, local_folder(self.site.state), self.site.state):
-                    disk.sync_folder(each)
+                    fs.sync_folder(each)
         except BaseException:
             connection.close()
             raise

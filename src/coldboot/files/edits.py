@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from coldboot.base import disk, locks
 from coldboot.base.light_typing import Any
+from coldboot.base.system import fs
 from coldboot.files.site import APPLYING, EDITS, UNJOURNALED, Site
 
 _MOST_LOOKS, _MOST_BYTES = 40, 1 << 20  # that may wait. Past either, a hook goes the long way, and takes them in
@@ -26,7 +27,7 @@ def set_aside(site: Site, call: Sequence[object], paths: Sequence[str], *, is_ov
         room = _MOST_BYTES - sum(int(name.partition("-")[2] or 0) for name in waiting if name[0].isdecimal())
         for path in paths:
             for step in _steps(path):
-                status = os.lstat(whole) if os.path.lexists(whole := f"{site.project}/{step}") else None
+                status = fs.lstat(whole) if os.path.lexists(whole := f"{site.project}/{step}") else None
                 seen[step] = status and [tuple(status), {name: getattr(status, name) for name in _FIELDS}]
             if status and not (stat.S_ISREG(status.st_mode) and (room := room - status.st_size) >= 0):
                 return False
@@ -53,9 +54,9 @@ def _steps(path: str) -> Iterator[str]:
 def _content(path: str, status: os.stat_result) -> bytes:
     """Empty if it cannot be read, or changes meanwhile."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(fs.open(path, os.O_RDONLY | fs.NO_FOLLOW | fs.NO_WAIT), "rb") as file:
             data = file.read(status.st_size + 1)
-            return data if os.fstat(file.fileno()).st_ctime_ns == status.st_ctime_ns else b""
+            return data if fs.fstat(file.fileno()).st_ctime_ns == status.st_ctime_ns else b""
     except OSError:
         return b""
 

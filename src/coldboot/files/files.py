@@ -12,6 +12,7 @@ from typing import Protocol
 from coldboot.base import secrets
 from coldboot.base.disk import AnyPath
 from coldboot.base.errors import BadInput, Conflict, NotFound, Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line, some
 from coldboot.files import applying, blame, calls, cells, diffs, entries, kinds, lines, model, plans, worktree
 from coldboot.files import settings as file_settings
@@ -406,9 +407,9 @@ class Files:
         if not isinstance(given, str | bytes | os.PathLike) or "\0" in (text := os.fsdecode(given)):
             raise BadInput(f"{reprlib.repr(given)} is not a path.", hint="Give one inside the project.")
         project = self._record.site.project
-        whole = os.path.normpath(os.path.join(project, text))
-        resolved = os.path.join(os.path.realpath(os.path.dirname(whole)), os.path.basename(whole))
-        for each in (whole, resolved, os.path.realpath(whole)):
+        whole = ospath.normpath(ospath.join(project, ospath.typed(text)))
+        resolved = ospath.join(ospath.realpath(os.path.dirname(whole)), os.path.basename(whole))
+        for each in (whole, resolved, ospath.realpath(whole)):
             if worktree.is_within(each, project):
                 return each.removeprefix(project).lstrip("/")
         raise BadInput(f"{some([text])} is outside the project, {project}.", hint="Only its own files are recorded.")

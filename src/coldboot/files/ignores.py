@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coldboot.base import git
+from coldboot.base.system import ospath
 from coldboot.files import worktree
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Ignores:
 
     def skips(self, folder: str) -> bool:
         """Whether nothing in a folder is covered: it is ignored, a cache, or another worktree of the project."""
-        whole = os.path.join(self._project, folder)
+        whole = ospath.join(self._project, folder)
         if os.path.isfile(f"{whole}/.git") and git.linked_worktree(Path(whole)):
             return True
         is_cache = any(os.path.lexists(f"{whole}/{name}") for name in _MARKS_OF_A_CACHE)
@@ -55,7 +56,7 @@ class Ignores:
             folder = worktree.split(folder)[0]
 
     def _read_specs(self, folder: str) -> "list[GitIgnoreSpec]":
-        path, whole = worktree.joined(folder, FILE), os.path.join(self._project, folder)
+        path, whole = worktree.joined(folder, FILE), ospath.join(self._project, folder)
         nested = _content(f"{whole}/.git/info/exclude") if folder else b""
         return [spec_of(each) for each in {nested + b"\n" + _content(f"{whole}/{FILE}"), *self._earlier(path)}]
 
@@ -69,7 +70,7 @@ class Ignores:
         found, project = [("", spec_of(_ALWAYS))], Path(self._project)
         if checkout := self._checkout:
             own = git.run(project, "config", "--type=path", "core.excludesFile").out.rstrip("\n")
-            usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
+            usual = ospath.join(os.environ.get("XDG_CONFIG_HOME") or ospath.expanduser("~/.config"), "git/ignore")
             files = [(checkout.root, own or usual), (checkout.root, str(checkout.common_dir / "info/exclude"))]
             files += [(each, str(each / FILE)) for each in project.parents if each.is_relative_to(checkout.root)]
             for folder, file in files:

@@ -7,8 +7,8 @@ import os
 import time
 from contextlib import suppress
 
-from coldboot.base import disk
 from coldboot.base.errors import Damaged
+from coldboot.base.system import fs
 from coldboot.files import codec
 from coldboot.files.contents import DELTA, DUE, WHOLE, Blob, Contents
 from coldboot.files.model import MIB, Settings
@@ -106,7 +106,7 @@ def _zero(path: str, size: int, holes: list[tuple[int, int]]) -> None:
             file.seek(start)
             file.write(bytes(length))
         file.flush()
-        disk.sync(file.fileno())
+        fs.sync(file.fileno())
 
 
 def sweep(contents: Contents, deadline: float) -> None:

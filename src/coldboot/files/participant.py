@@ -13,6 +13,7 @@ from coldboot.base import config, secrets
 from coldboot.base.errors import Error
 from coldboot.base.locks import LockFile
 from coldboot.base.rights import BY_EFFECT
+from coldboot.base.system import ospath
 from coldboot.files import kinds, model, worktree
 from coldboot.files import settings as file_settings
 from coldboot.files.model import Cause, Settings
@@ -55,7 +56,7 @@ class FileRecord(LocalRecord):
 
     @cached_property
     def site(self) -> Site:
-        return Site(str(self._project), str(state_for(self._project, self._store)))
+        return Site(ospath.slashed(self._project), ospath.slashed(state_for(self._project, self._store)))
 
     @cached_property
     def _paths(self) -> tuple[str, str, str]:
@@ -133,11 +134,13 @@ class FileRecord(LocalRecord):
         return ""
 
     def _for_people(self, path: str, is_whole: bool) -> str | None:
-        if not path.startswith(f"{self._project}/"):
+        if not path.startswith(f"{self.site.project}/"):
             return None
         if self._protected[0] != (stamp := self._settings[0]) or not self._protected[1]:
-            self._protected = stamp, {os.path.realpath(self._project / e): e for e in config.for_people(self._project)}
-        return config.NAME if is_whole and path == f"{self._project}/{config.FOLDER}" else self._protected[1].get(path)
+            self._protected = stamp, {ospath.realpath(self._project / e): e for e in config.for_people(self._project)}
+        return (
+            config.NAME if is_whole and path == f"{self.site.project}/{config.FOLDER}" else self._protected[1].get(path)
+        )
 
     def _files_of(self, cell: OpenCell) -> "CellFiles":
         if cell not in self._cells:

@@ -3,6 +3,7 @@
 import os
 from zlib import crc32
 
+from coldboot.base.system import fs, ospath
 from coldboot.store.place import local_folder
 
 # Flags
@@ -15,10 +16,10 @@ OPEN_CELLS = "cells"  # a folder. A change whose uid is in it is that cell's to 
 
 class Site:
     def __init__(self, project: str, state: str) -> None:
-        self.project, self.state = project, state
+        self.project, self.state = project, state = ospath.slashed(project), ospath.slashed(state)
         self.folder = f"{local_folder(state)}/files"
         # Its name among the worktrees, which stays the same when they all move
-        self.tree = os.path.relpath(project, state.rsplit("/", 2)[0] or "/").encode(errors="replace").decode()
+        self.tree = ospath.relpath(project, state.rsplit("/", 2)[0] or "/").encode(errors="replace").decode()
 
     @property
     def exists(self) -> bool:
@@ -29,7 +30,7 @@ class Site:
         return f"{self.folder}/{name}.{crc32(self.tree.encode()):08x}"
 
     def raise_flag(self, name: str) -> None:
-        os.close(os.open(self.flag(name), os.O_CREAT | os.O_WRONLY, 0o600))
+        os.close(fs.open(self.flag(name), os.O_CREAT | os.O_WRONLY, 0o600))
 
     def names_in(self, flag: str) -> list[str]:
         return sorted(os.listdir(folder)) if os.access(folder := self.flag(flag), os.F_OK) else []

@@ -1,10 +1,10 @@
 """The record of files in an export and an import. It stays behind unless it is asked for."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, size
 from coldboot.files import entries, kinds, model, worktree
 from coldboot.files.history import History
@@ -126,6 +126,6 @@ def _list_change(recorder: Recorder, store: Store, seq: int, uid: str) -> None:
         if recorder.history.with_uid(uid) is None:
             id, said = _BEFORE_ALL + seq, (facts.cause, entry.actor, entry.run, facts.tool, b"", None, ELSEWHERE)
             recorder.history.insert(StoredChange(id, uid, recorder.site.tree, seq, entry.at.timestamp(), *said))
-            paths = (path for path in part["paths"] if worktree.is_reachable(path) and not os.path.isabs(path))
+            paths = (path for path in part["paths"] if worktree.is_reachable(path) and not ospath.isabs(path))
             note = "was recorded on another machine"
             recorder.history.put_versions(id, [Version(path, UNKNOWN, UNKNOWN, note) for path in paths])

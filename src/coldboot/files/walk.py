@@ -12,10 +12,12 @@ from functools import cached_property, partial
 from os import fsdecode, fsencode
 
 from coldboot.base.light_typing import TYPE_CHECKING, NamedTuple
+from coldboot.base.system import fs, ospath
+from coldboot.base.system.folder import Folder
 from coldboot.files import worktree
 from coldboot.files.index import Index, Listing, names_in
 from coldboot.files.model import ABSENT, TOO_DEEP, UNKNOWN, UNREADABLE, Row, Settings, State
-from coldboot.files.worktree import FOLDER, Content, Reading, is_settled, joined, stamp_of, stamp_parts
+from coldboot.files.worktree import Content, Reading, is_settled, joined, stamp_of, stamp_parts
 
 if TYPE_CHECKING:
     from coldboot.files.ignores import Ignores
@@ -72,14 +74,14 @@ class Walk:
 
     def everything(self) -> "Walk":
         self.is_whole = True
-        if self._project in ("/", os.path.realpath(os.path.expanduser("~"))):
+        if self._project in (os.path.dirname(self._project), ospath.realpath(ospath.expanduser("~"))):
             self.refusal = IS_HOME
             return self
         self._known = self._index.listings() if self._index else {}
         # What is ignored can also change unseen, as by `git add -f`, so it is judged afresh each day.
         rules = [self._settings.max_file_mb, self._now // 10**9 // _DAY]
         with suppress(OSError):
-            rules.append(stamp_of(os.stat(f"{self._project}/.git/info/exclude")))
+            rules.append(stamp_of(fs.stat(f"{self._project}/.git/info/exclude")))
         with suppress(_Stop), worktree.opened(self._project, "") as root:
             assert root is not None
             self._visit(root, b"", hash(tuple(rules)), is_new=False, depth=0)
@@ -109,10 +111,12 @@ class Walk:
         rows = self._index.rows_under(folder) if self._index else {}
         waiting = [folder]
         while waiting and self._count < MAX_FILES:
-            with suppress(OSError), worktree.opened(self._project, here := waiting.pop()) as descriptor:
-                for name in () if descriptor is None else os.listdir(descriptor):
+            with suppress(OSError), worktree.opened(self._project, here := waiting.pop()) as opened:
+                if opened is None:
+                    continue
+                for name, known in opened.entries():
                     if not worktree.is_off_limits(here, name) and name != "__pycache__":
-                        status, path = os.lstat(name, dir_fd=descriptor), joined(here, name)
+                        status, path = known or opened.lstat(name), joined(here, name)
                         self._compare(path, status, rows.pop(path, None), was_absent=False, retries=True)
                         waiting += [path] if stat.S_ISDIR(status.st_mode) and path.count("/") < MAX_DEPTH else []
                         self._count += 1
@@ -151,11 +155,11 @@ class Walk:
 
     # The whole tree. This is a hook's inner loop, so names stay bytes until something has changed.
 
-    def _visit(self, descriptor: int, folder: bytes, rules: int, *, is_new: bool, depth: int) -> None:
-        old, own = self._known.get(folder), os.fstat(descriptor)
+    def _visit(self, opened: Folder, folder: bytes, rules: int, *, is_new: bool, depth: int) -> None:
+        old, own = self._known.get(folder), opened.status()
         current = old
-        if current is None or not _is_untouched(descriptor, own, current, rules):
-            current = self._list(descriptor, fsdecode(folder), own, old, rules, is_new=is_new)
+        if current is None or not _is_untouched(opened, own, current, rules):
+            current = self._list(opened, fsdecode(folder), own, old, rules, is_new=is_new)
         self._count += current.files.count(b"/") + 1
         if self._count > MAX_FILES or time.monotonic() > self._deadline:
             self.refusal, self.is_cut_short = HAS_TOO_MANY if self._count > MAX_FILES else "", True
@@ -164,21 +168,21 @@ class Walk:
             earlier = {*names_in(old.folders), *names_in(old.skipped)} if old else set()
             for name in names_in(current.folders):
                 path, is_new_too = folder + b"/" + name if folder else name, name not in earlier if old else is_new
-                self._enter(descriptor, path, name, current.rules, is_new_too, depth + 1)
+                self._enter(opened, path, name, current.rules, is_new_too, depth + 1)
 
-    def _enter(self, parent: int, folder: bytes, name: bytes, rules: int, is_new: bool, depth: int) -> None:
+    def _enter(self, parent: Folder, folder: bytes, name: bytes, rules: int, is_new: bool, depth: int) -> None:
         gap = TOO_DEEP
         if depth <= MAX_DEPTH:
             try:
-                descriptor = os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+                opened = parent.child(name)
                 try:
-                    return self._visit(descriptor, folder, rules, is_new=is_new, depth=depth)
+                    return self._visit(opened, folder, rules, is_new=is_new, depth=depth)
                 finally:
-                    os.close(descriptor)
+                    opened.close()
             except OSError:
                 gap = UNREADABLE
         with suppress(OSError):  # it has just gone, which the next walk sees
-            status, row = os.lstat(name, dir_fd=parent), self._row(path := fsdecode(folder))
+            status, row = parent.lstat(name), self._row(path := fsdecode(folder))
             if stat.S_ISDIR(status.st_mode) and not (row and (row.gap, row.state.mode) == (gap, status.st_mode)):
                 self.seen[path] = Sighting(status, row, is_new, gap)
         return None
@@ -187,10 +191,10 @@ class Walk:
         return self._index.row(path) if self._index else None
 
     def _list(
-        self, descriptor: int, folder: str, own: os.stat_result, old: Listing | None, rules: int, *, is_new: bool
+        self, opened: Folder, folder: str, own: os.stat_result, old: Listing | None, rules: int, *, is_new: bool
     ) -> Listing:
         """Compare each thing in a folder with its row."""
-        files, folders = self._entries(descriptor, folder)
+        files, folders = self._entries(opened, folder)
         if ignore_file := files.get(fsdecode(_IGNORE_FILE)):
             rules = hash((rules, stamp_of(ignore_file)))
         before = old or _NOT_LISTED
@@ -227,20 +231,18 @@ class Walk:
             self.listings[folder] = listing
         return listing
 
-    def _entries(self, descriptor: int, folder: str) -> tuple[dict[str, os.stat_result], list[str]]:
+    def _entries(self, opened: Folder, folder: str) -> tuple[dict[str, os.stat_result], list[str]]:
         files, folders = {}, []
-        with os.scandir(descriptor) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    if worktree.is_off_limits(folder, entry.name):
-                        continue
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.name)
-                    else:
-                        files[entry.name] = entry.stat(follow_symlinks=False)
-                if len(files) > MAX_FILES:
-                    self.refusal, self.is_cut_short = HAS_TOO_MANY, True
-                    raise _Stop
+        for name, status in opened.entries():
+            if worktree.is_off_limits(folder, name):
+                continue
+            if status is None:
+                folders.append(name)
+            else:
+                files[name] = status
+            if len(files) > MAX_FILES:
+                self.refusal, self.is_cut_short = HAS_TOO_MANY, True
+                raise _Stop
         return files, folders
 
     def _leave(self, folder: str, gap: str) -> None:
@@ -250,10 +252,10 @@ class Walk:
             self.seen[path] = Sighting(None, row, True, gap)
 
 
-def _is_untouched(descriptor: int, own: os.stat_result, listing: Listing, rules: int) -> bool:
+def _is_untouched(opened: Folder, own: os.stat_result, listing: Listing, rules: int) -> bool:
     if listing.stamp != stamp_of(own):
         return False
-    names, status_of = names_in(listing.files), partial(os.lstat, dir_fd=descriptor)
+    names, status_of = names_in(listing.files), opened.lstat
     try:
         if _IGNORE_FILE in names:
             rules = hash((rules, stamp_of(status_of(_IGNORE_FILE))))

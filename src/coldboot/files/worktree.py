@@ -13,9 +13,10 @@ from contextlib import contextmanager, suppress
 from operator import attrgetter
 
 from coldboot.base.light_typing import NamedTuple
+from coldboot.base.system import fs, ospath
+from coldboot.base.system.folder import Folder
 from coldboot.files.model import LINK
 
-FOLDER = os.O_RDONLY | os.O_DIRECTORY
 DRAFT = ".restoring.coldboot-draft"  # one name, so that the next write in its folder replaces what a kill left
 ROOT_END = "//"
 _NO_FOLDER = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -59,7 +60,7 @@ def is_reachable(path: str) -> bool:
     """Whether a path may be recorded and written."""
     names = path.rpartition(ROOT_END)[2].split("/")
     is_plain = "\0" not in path and {"", ".", ".."}.isdisjoint(names)
-    return is_plain and not any(map(is_off_limits, ["", *names], names))
+    return is_plain and all(map(ospath.is_possible, names)) and not any(map(is_off_limits, ["", *names], names))
 
 
 def shown(path: str) -> str:
@@ -81,29 +82,29 @@ def is_within(path: str, folder: str) -> bool:
 
 
 @contextmanager
-def opened(project: str, folder: str, make: Callable[[int, str], None] | None = None) -> Iterator[int | None]:
-    """A folder's descriptor, or None if a step to it is not a real folder. `make` makes a step that is missing."""
+def opened(project: str, folder: str, make: Callable[[Folder, str], None] | None = None) -> Iterator[Folder | None]:
+    """A folder, or None if a step to it is not a real folder. `make` makes a step that is missing."""
     root, _, rest = folder.rpartition(ROOT_END)
-    root = os.path.normpath(os.path.join(project, root))
-    descriptor = os.open(root, FOLDER) if ROOT_END not in folder or _is_real_folder(root) else None
+    root = ospath.normpath(ospath.join(project, root))
+    reached = Folder(root) if ROOT_END not in folder or _is_real_folder(root) else None
     try:
         for name in filter(None, rest.split("/")):
-            if (above := descriptor) is not None:
-                descriptor = _step(above, name, make)
-                os.close(above)
-        yield descriptor
+            if (above := reached) is not None:
+                reached = _step(above, name, make)
+                above.close()
+        yield reached
     finally:
-        if descriptor is not None:
-            os.close(descriptor)
+        if reached is not None:
+            reached.close()
 
 
 def _is_real_folder(path: str) -> bool:
-    return os.path.isdir(path) and os.path.realpath(path) == path
+    return os.path.isdir(path) and ospath.realpath(path) == path
 
 
-def _step(folder: int, name: str, make: Callable[[int, str], None] | None) -> int | None:
+def _step(folder: Folder, name: str, make: Callable[[Folder, str], None] | None) -> Folder | None:
     try:
-        return os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=folder)
+        return folder.child(name)
     except OSError as error:
         if error.errno not in _NO_FOLDER:
             raise
@@ -117,7 +118,7 @@ def status_of(project: str, path: str) -> os.stat_result | None:
     """None if it is missing or lies behind a link."""
     above, name = split(path)
     with opened(project, above) as folder, suppress(FileNotFoundError):
-        return None if folder is None else os.lstat(name, dir_fd=folder)
+        return None if folder is None else folder.lstat(name)
     return None
 
 
@@ -144,29 +145,29 @@ class Reader:
         with opened(self._project, above) as folder:
             return None if folder is None else self.read_in(folder, name, limit)
 
-    def read_in(self, folder: int, name: str, limit: int) -> Reading | None:
+    def read_in(self, folder: Folder, name: str, limit: int) -> Reading | None:
         try:
-            now, before, data = time.time_ns(), os.lstat(name, dir_fd=folder), b""
+            now, before, data = time.time_ns(), folder.lstat(name), b""
             if stat.S_ISLNK(before.st_mode):
-                data = os.readlink(os.fsencode(name), dir_fd=folder)
+                data = folder.read_link(name)
             elif stat.S_ISREG(before.st_mode) and before.st_size and limit:
                 data = self._bytes(folder, name, before, min(limit, before.st_size))
             stamp = stamp_of(before)
-            is_steady = stamp == stamp_of(os.lstat(name, dir_fd=folder))
+            is_steady = stamp == stamp_of(folder.lstat(name))
         except FileNotFoundError:
             return None
         content = Content(data, LINK if stat.S_ISLNK(before.st_mode) else before.st_mode)
         return Reading(content, stamp if is_settled(before, now) else 0, is_steady)
 
-    def _bytes(self, folder: int, name: str, status: os.stat_result, size: int) -> bytes:
+    def _bytes(self, folder: Folder, name: str, status: os.stat_result, size: int) -> bytes:
         if self._open_files is None:
-            self._open_files = dict(_open_files())
+            self._open_files = fs.open_files()
         if (held := self._open_files.get((status.st_dev, status.st_ino))) is not None:
             with suppress(OSError):  # it is open only for writing, as no database is
                 data = read_at(held, 0, size)
                 if os.path.samestat(os.fstat(held), status):
                     return data
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        descriptor = folder.open(name, os.O_RDONLY)
         try:
             return read_at(descriptor, 0, size)
         finally:
@@ -175,13 +176,6 @@ class Reader:
 
 def read_at(descriptor: int, start: int, size: int) -> bytes:
     data = b""
-    while len(data) < size and (more := os.pread(descriptor, size - len(data), start + len(data))):
+    while len(data) < size and (more := fs.read_at(descriptor, size - len(data), start + len(data))):
         data += more
     return data
-
-
-def _open_files() -> Iterator[tuple[tuple[int, int], int]]:
-    for descriptor in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
-        with suppress(OSError):
-            status = os.fstat(descriptor)
-            yield (status.st_dev, status.st_ino), descriptor

@@ -7,12 +7,14 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from coldboot.base.errors import Conflict, Refused
+from coldboot.base.system import fs
+from coldboot.base.system.folder import Folder
 from coldboot.base.text import some
 from coldboot.files import worktree
-from coldboot.files.worktree import DRAFT, FOLDER, Content, Reader
+from coldboot.files.worktree import DRAFT, Content, Reader
 
 
 def put(project: str, path: str, new: Content | None, *, expected: Content | None) -> None:
@@ -57,7 +59,7 @@ def remove_draft(project: str, path: str) -> None:
     """Remove what a `put` of this path left if it was killed."""
     with suppress(OSError), worktree.opened(project, worktree.split(path)[0]) as folder:
         if folder is not None:
-            os.unlink(DRAFT, dir_fd=folder)
+            folder.remove(DRAFT)
 
 
 def _conflict(path: str, reason: str) -> Conflict:
@@ -65,89 +67,80 @@ def _conflict(path: str, reason: str) -> Conflict:
     return Conflict(f"{some([worktree.shown(path)])} was left as it is: {reason}.", hint=hint, names=[path])
 
 
-def _make(folder: int, name: str) -> None:
+def _make(folder: Folder, name: str) -> None:
     with _writable(folder), suppress(FileExistsError):
-        os.mkdir(name, dir_fd=folder)
-        _give(folder, name, os.fstat(folder))
+        folder.make_folder(name)
+        folder.give(name, folder.status())
 
 
-def _only_shortens(folder: int, name: str, old: Content | None, new: Content | None) -> bool:
+def _only_shortens(folder: Folder, name: str, old: Content | None, new: Content | None) -> bool:
     """Taking back an append needs no room, and a program that has the file open can go on appending to it."""
     if old and new and old.mode == new.mode and stat.S_ISREG(old.mode) and old.mode & stat.S_IWUSR:
         with suppress(OSError):  # a second name of it could lie outside the project
-            return old.data.startswith(new.data) and os.lstat(name, dir_fd=folder).st_nlink == 1
+            return old.data.startswith(new.data) and folder.lstat(name).st_nlink == 1
     return False
 
 
-def _shorten(folder: int, name: str, size: int) -> None:
-    with open(os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "wb") as file:
+def _shorten(folder: Folder, name: str, size: int) -> None:
+    with open(folder.open(name, os.O_WRONLY), "wb") as file:
         file.truncate(size)
 
 
 @contextmanager
-def _writable(folder: int) -> Iterator[None]:
+def _writable(folder: Folder) -> Iterator[None]:
     """Open a read-only folder of one's own for as long as one write takes."""
-    status = os.fstat(folder)
-    if status.st_mode & stat.S_IWUSR or status.st_uid != os.geteuid():
+    status = folder.status()
+    if status.st_mode & stat.S_IWUSR or not fs.is_own(status):
         yield
         return
-    os.fchmod(folder, status.st_mode | stat.S_IWUSR)
+    folder.set_mode(status.st_mode | stat.S_IWUSR)
     try:
         yield
     finally:
-        os.fchmod(folder, status.st_mode)
+        folder.set_mode(status.st_mode)
 
 
 @contextmanager
-def _draft(folder: int, name: str, new: Content | None) -> Iterator[None]:
+def _draft(folder: Folder, name: str, new: Content | None) -> Iterator[None]:
     """Have the new file or link ready, with its owner and mode, so that only a rename follows the last check."""
     if new is None or new.is_folder:
         yield
         return
     try:
-        owner = os.lstat(name, dir_fd=folder)
+        owner = folder.lstat(name)
     except FileNotFoundError:
-        owner = os.fstat(folder)
+        owner = folder.status()
     with suppress(FileNotFoundError):
-        os.unlink(DRAFT, dir_fd=folder)
+        folder.remove(DRAFT)
     try:
         if stat.S_ISLNK(new.mode):
-            os.symlink(new.data, DRAFT, dir_fd=folder)
-            _give(folder, DRAFT, owner)
+            folder.make_link(DRAFT, new.data)
+            folder.give(DRAFT, owner)
         else:
-            with open(os.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            with open(folder.open(DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as file:
                 file.write(new.data)
                 file.flush()
-                _give(folder, DRAFT, owner)
-                os.fchmod(file.fileno(), stat.S_IMODE(new.mode))  # last, since the others clear a set-user-id bit
+                folder.give(DRAFT, owner)
+                fs.set_mode(file.fileno(), stat.S_IMODE(new.mode))  # last, since the others clear a set-user-id bit
         yield
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(DRAFT, dir_fd=folder)
+            folder.remove(DRAFT)
 
 
-def _give(folder: int, name: str, owner: os.stat_result) -> None:
-    """Root, as in a container, must not leave files that the project's owner cannot write."""
-    with suppress(OSError):
-        os.chown(name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
-
-
-def _replace(folder: int, name: str, old: Content | None, new: Content | None) -> None:
+def _replace(folder: Folder, name: str, old: Content | None, new: Content | None) -> None:
     was_folder, is_folder = old is not None and old.is_folder, new is not None and new.is_folder
     if was_folder and not is_folder:
-        os.rmdir(name, dir_fd=folder)
+        folder.remove_folder(name)
     elif old is not None and not was_folder and (new is None or is_folder):
-        os.unlink(name, dir_fd=folder)
+        folder.remove(name)
     if new is None:
         return
     if not is_folder:
-        os.rename(DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+        folder.rename(DRAFT, name)
         return
     if not was_folder:
-        os.mkdir(name, 0o700, dir_fd=folder)
-        _give(folder, name, os.fstat(folder))
-    made = os.open(name, FOLDER | os.O_NOFOLLOW, dir_fd=folder)
-    try:
-        os.fchmod(made, stat.S_IMODE(new.mode))
-    finally:
-        os.close(made)
+        folder.make_folder(name, 0o700)
+        folder.give(name, folder.status())
+    with closing(folder.child(name)) as made:
+        made.set_mode(stat.S_IMODE(new.mode))

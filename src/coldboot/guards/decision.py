@@ -1,12 +1,12 @@
 """Holding one action to the rules. Nothing is written."""
 
-import os
 from collections.abc import Iterator, Mapping
 
 from coldboot.base.secrets.model import MARK
+from coldboot.base.system import ospath
 from coldboot.clients.events import Action, ActionKind
 from coldboot.guards.leaks import secret_hits
-from coldboot.guards.rules import LIMITS, Decision, Judge, RuleMatch, Rules, doc_stamp
+from coldboot.guards.rules import LIMITS, Decision, Judge, RuleMatch, Rules, doc_stamp, judged_project
 from coldboot.guards.shell import TooComplex
 
 
@@ -32,6 +32,7 @@ def _decided_once(rules: Rules, action: Action) -> Decision:
 
 def _decided(rules: Rules, action: Action) -> Decision:
     judge = Judge()
+    judged_project.set(rules.project)
     try:
         decision = _judge(rules, action, judge)
     except TooComplex as limit:
@@ -64,8 +65,10 @@ def _judge(rules: Rules, action: Action, judge: Judge) -> Decision:
 def _judge_write(rules: Rules, action: Action, judge: Judge) -> Decision:
     from coldboot.guards.paths import WrittenFiles, path_hits, settings_hits, state_hits
 
-    paths = (os.path.expanduser("~") + path[1:] if path.startswith("~/") else path for path in action.paths)
-    reach = WrittenFiles(rules.project, [(os.path.join(action.cwd, path), False) for path in paths], expand=False)
+    paths = (
+        ospath.expanduser("~") + path[1:] if path.startswith("~/") else path for path in map(ospath.typed, action.paths)
+    )
+    reach = WrittenFiles(rules.project, [(ospath.join(action.cwd, path), False) for path in paths], expand=False)
     hits = [*state_hits(rules, reach), *path_hits(rules, reach, is_commit=action.kind == ActionKind.COMMIT)]
     if action.kind == ActionKind.WRITE:  # people commit their settings
         hits += settings_hits(rules, reach)

@@ -13,6 +13,7 @@ from typing import Any
 
 from coldboot.base import config, disk, locks, patterns, text
 from coldboot.base.errors import BadInput, Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.clients.events import Action, ActionKind, ToolCall
 from coldboot.guards.decision import decide
@@ -210,7 +211,14 @@ def compile_rules(project: Path, written: RuleConfig) -> Rules:
     allowed = _patterns(listed(written.options.get("allow_secrets")))
     unsearched = [kind for switch, kind in _SWITCHES.items() if not written.options.get(switch, True)]
     return Rules(
-        str(project), str(state_of(project)), rules, wrappers, allowed, written.problem, unsearched, written.own
+        ospath.slashed(project),
+        ospath.slashed(state_of(project)),
+        rules,
+        wrappers,
+        allowed,
+        written.problem,
+        unsearched,
+        written.own,
     )
 
 

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from coldboot.base.errors import BadInput, Error, NotFound, Refused
 from coldboot.base.secrets import redact
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.clients.events import Action, ActionKind, ToolCall
 from coldboot.guards import definitions
@@ -125,7 +126,7 @@ class Guards:
         """
         project = self._session.project
         if isinstance(script, str | os.PathLike) and script:
-            script = os.path.relpath(project / script, project)
+            script = ospath.relpath(project / script, project)
         given = {"name": name, "command": _compact(command), "path": _compact(path), "tool": _compact(tool)}
         given |= {"content": content, "script": script, "say": say, "read_first": read_first}
         table: Table = {key: value for key, value in given.items() if value is not None}
@@ -213,15 +214,15 @@ class Guards:
     def rules(self) -> Rules:
         """The rules in force. Any change to them is journaled first, and only then cached for the hooks."""
         project = self._session.project
-        cached = cached_rules(str(project), str(state_of(project)))
+        cached = cached_rules(ospath.slashed(project), ospath.slashed(state_of(project)))
         if cached and not cached.problem:  # a fault can lie outside the config, in a link
             return cached
-        stamp = config_stamp(str(project))
+        stamp = config_stamp(ospath.slashed(project))
         written = self._in_force()
         rules = definitions.compile_rules(project, written)
         with suppress(Error):  # the next call tries again
             _record_rules(self._session, written)
-            if stamp == config_stamp(str(project)):
+            if stamp == config_stamp(ospath.slashed(project)):
                 write_cache(rules, stamp)
         return rules
 
@@ -268,7 +269,10 @@ class Guards:
         is_typed = isinstance(command, str | None) and isinstance(text, str) and isinstance(cwd, str | os.PathLike)
         if not is_typed or not isinstance(path, str | os.PathLike | None) or (command is not None and (path or text)):
             raise BadInput("That is not one action.", hint="Give a command as text, or a path with its text, or text.")
-        folder, name = str(self._session.project / cwd), "" if tool is None else check_key("tool's name", tool)
+        folder, name = (
+            ospath.slashed(self._session.project / cwd),
+            "" if tool is None else check_key("tool's name", tool),
+        )
         if command is not None:
             return Action(ActionKind.SHELL, folder, command, call=ToolCall(name, given or {"command": command}))
         if path is None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from coldboot.base import secrets
 from coldboot.base.secrets.model import CREDENTIALS, KEY, PASSWORD, Secret, pattern
+from coldboot.base.system import ospath
 from coldboot.clients.events import Action, ActionKind
 from coldboot.guards.rules import SECRETS, RuleMatch, Rules
 
@@ -110,7 +111,7 @@ def _is_ignored(path: str) -> bool:
     folder = next(filter(os.path.isdir, Path(path).parents), Path("/"))
     if not git.in_repository(folder):
         return pattern(_ENV_FILE).fullmatch(os.path.basename(path)) is not None
-    return git.run(folder, "check-ignore", "--quiet", "--", os.path.relpath(path, folder), timeout=5).ok
+    return git.run(folder, "check-ignore", "--quiet", "--", ospath.relpath(path, folder), timeout=5).ok
 
 
 def _is_harmless(text: str, secret: Secret) -> bool:

@@ -2,13 +2,13 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 
 from coldboot import clients
-from coldboot.guards.rules import PEOPLE, SETTINGS, PathPattern, RuleMatch, Rules
+from coldboot.base.system import ospath
+from coldboot.guards.rules import PEOPLE, SETTINGS, PathPattern, RuleMatch, Rules, judged_project
 from coldboot.guards.shell import LONGEST_PATH, MAX_STEPS, Budget
 
 Write = tuple[str, bool]  # a path or a pattern, and whether all that is under it goes too
@@ -26,8 +26,7 @@ MAX_LOOKS = 10_000  # files listed for one action, to expand its globs and to se
 _ANY_FILE = "${_}"
 _MOST_ALTERNATIVES = 64
 _MOST_QUESTIONS = 50  # to git, for one action
-_FOLDS_CASE = sys.platform == "darwin"
-_FLAGS = re.DOTALL | re.IGNORECASE if _FOLDS_CASE else re.DOTALL
+_ignores_case = cache(ospath.ignores_case)
 
 
 def state_hits(rules: Rules, reach: "WrittenFiles") -> Iterator[RuleMatch]:
@@ -53,7 +52,7 @@ def settings_hits(rules: Rules, reach: "WrittenFiles") -> Iterator[RuleMatch]:
     of_clients = [name for client in clients.every() for name in (*client.settings_files, *client.trust_files)]
     at_home = [f"~/{name}" for name in of_clients if "/" in name]  # each client's folder has a twin there
     for name in (*_OWN_SETTINGS, *of_clients, *at_home):
-        if reach.touches(os.path.join(rules.project, os.path.expanduser(name))):
+        if reach.touches(ospath.join(rules.project, ospath.expanduser(name))):
             yield RuleMatch(SETTINGS, f"{name} decides which guards apply.", _ASK)
             return
 
@@ -76,8 +75,9 @@ def path_hits(rules: Rules, reach: "WrittenFiles", *, is_commit: bool) -> Iterat
 
 def is_covered(patterns: Sequence[PathPattern], path: str) -> bool:
     """As in a .gitignore, the last pattern that matches decides."""
+    flags = re.DOTALL | re.IGNORECASE if _ignores_case(judged_project.get()) else re.DOTALL
     for needle, regex, is_included in reversed(patterns):
-        if _folded(needle) in _folded(path) and re.search(regex, path, _FLAGS):
+        if _folded(needle) in _folded(path) and re.search(regex, path, flags):
             return is_included
     return False
 
@@ -87,16 +87,16 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def _folded(path: str) -> str:
-    return path.lower() if _FOLDS_CASE else path
+    return path.lower() if _ignores_case(judged_project.get()) else path
 
 
-def spellings(path: str, resolve: Callable[[str], str] = os.path.realpath) -> list[str]:
+def spellings(path: str, resolve: Callable[[str], str] = ospath.realpath) -> list[str]:
     """A path as it is written, with the links among its folders followed, and with every link followed."""
     try:
         folder, name = os.path.split(path)
-        real = os.path.normpath(os.path.join(resolve(folder), name))
-        plain = [] if ".." in path.split("/") else [os.path.normpath(path)]  # `link/..` is not where it seems
-        return list(dict.fromkeys([*plain, real, os.path.realpath(real) if os.path.islink(real) else real]))
+        real = ospath.normpath(ospath.join(resolve(folder), name))
+        plain = [] if ".." in path.split("/") else [ospath.normpath(path)]  # `link/..` is not where it seems
+        return list(dict.fromkeys([*plain, real, ospath.realpath(real) if os.path.islink(real) else real]))
     except (OSError, ValueError, RecursionError):  # no file can have such a name
         return []
 
@@ -113,7 +113,7 @@ class WrittenFiles:
     def __init__(self, project: str, writes: Iterable[Write], *, expand: bool) -> None:
         self.project = project
         self._looks = 0
-        self._resolve = cache(os.path.realpath)  # the protected files share a few folders
+        self._resolve = cache(ospath.realpath)  # the protected files share a few folders
         self._budget = Budget()
         self._added: list[str] = []
         self._possible: list[str] = []
@@ -133,7 +133,7 @@ class WrittenFiles:
         """These files of a folder are written."""
         self._budget.spend(1 + len(names) // 10)
         self._added += (
-            os.path.normpath(f"{place}/{name}") for place in spellings(folder.rstrip("/") or "/") for name in names
+            ospath.normpath(f"{place}/{name}") for place in spellings(folder.rstrip("/") or "/") for name in names
         )
 
     def may_reach(self, paths: Iterable[str]) -> None:
@@ -186,7 +186,7 @@ class WrittenFiles:
             for entry in self._listed(folder):
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if with_folders or not is_folder:
-                    names.append(entry.path[len(folders[0]) :].lstrip("/"))
+                    names.append(ospath.slashed(entry.path)[len(folders[0]) :].lstrip("/"))
                 if is_folder and entry.name != ".git":
                     folders.append(entry.path)
         if self._looks > MAX_LOOKS and is_within(top, self.project):
@@ -221,15 +221,18 @@ class WrittenFiles:
     def _globbed(self, pattern: str) -> list[str]:
         from fnmatch import fnmatchcase
 
-        paths = ["/"]
-        for step in filter(None, pattern.split("/")):
+        drive, steps = os.path.splitdrive(pattern)
+        paths = [f"{drive}/"]
+        for step in filter(None, steps.split("/")):
             self._budget.spend(len(step) + len(paths) // 10)
             if any(sign in step for sign in "*?["):
                 entries = (entry for path in paths for entry in self._listed(path))
                 shown = (entry for entry in entries if step.startswith(".") or not entry.name.startswith("."))
-                paths = [entry.path for entry in shown if fnmatchcase(entry.name, step)]
+                paths = [
+                    ospath.slashed(entry.path) for entry in shown if fnmatchcase(_folded(entry.name), _folded(step))
+                ]
             else:
-                paths = [os.path.join(path, step) for path in paths]
+                paths = [ospath.join(path, step) for path in paths]
         return list(filter(os.path.lexists, paths))
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from coldboot.base import disk, git
 from coldboot.base.errors import Refused
+from coldboot.base.system import fs, ospath
 
 REFUSED = 3  # an exit status that neither Python nor a shell gives by accident
 _HOOK, _SUFFIX = "pre-commit", ".before-coldboot"
@@ -140,7 +141,7 @@ def _hook_of(checkout: git.Checkout) -> Path | None:
     folder = answer.out.rstrip("\n")
     if not answer.ok or folder in ("", "./"):
         return None
-    first = Path(os.path.realpath(checkout.root / folder), _HOOK)
+    first = Path(ospath.realpath(checkout.root / folder), _HOOK)
     second = first.with_name(_BEHIND_FRAMEWORK)
     with suppress(OSError):
         content = first.read_bytes()
@@ -176,7 +177,7 @@ def _write(hook: Path, script: _Script, *, keep: bool = False) -> None:
         with disk.replacing(hook) as file:
             file.write(os.fsencode(f"{_HEAD}{_checksum(body)}\n{body}"))
             file.flush()  # so that the user's hook is not moved if the disk is full
-            os.fchmod(file.fileno(), 0o755)
+            fs.set_mode(file.fileno(), 0o755)
             if keep:
                 hook.rename(hook.with_name(_HOOK + script.suffix))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from coldboot.base import config, disk, secrets, text
 from coldboot.base.errors import BadInput, Conflict, Refused
+from coldboot.base.system import ospath
 from coldboot.guards.definitions import MAX_TEXT, editing_config
 from coldboot.memory.proposals import ACCEPTED, REJECTED, WAITING, Proposal, ProposalFacts, Subject
 from coldboot.store.kinds import Kind
@@ -110,7 +111,7 @@ def _present(project: Path, name: str) -> str:
 
 def _checked_name(project: Path, given: str) -> str:
     names = config.for_people(project)
-    if (name := os.path.relpath(project / given, project)) not in names:
+    if (name := ospath.relpath(project / given, project)) not in names:
         raise BadInput(
             f"{text.one_line(given)} is not one that needs a proposal.", hint=f"Those are {text.some(names)}."
         )

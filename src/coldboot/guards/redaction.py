@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from coldboot.base.secrets import marks
 from coldboot.base.secrets.model import MARKS, pattern
+from coldboot.base.system import ospath
 from coldboot.clients.events import Action
 from coldboot.guards.rules import REDACTION, RuleMatch
 from coldboot.guards.shell.calls import Call
@@ -27,14 +28,14 @@ def of_write(action: Action, targets: Sequence[str]) -> Iterator[RuleMatch]:
 def of_other_tool(action: Action, project: str) -> Iterator[RuleMatch]:
     """Nothing is known of the tool, so any argument that is a file's path may be where it writes."""
     lines = [line for line in action.text.split("\n") if line and len(line) < 1000][:2000]
-    paths = (os.path.join(folder, os.path.expanduser(line)) for folder in {action.cwd, project} for line in lines)
+    paths = (ospath.join(folder, ospath.expanduser(line)) for folder in {action.cwd, project} for line in lines)
     yield from _over(filter(os.path.isfile, paths), action.text)
 
 
 def of_command(action: Action, calls: Sequence[Call], targets: Sequence[str], project: str) -> Iterator[RuleMatch]:
     folders = list(dict.fromkeys([action.cwd, *(call.cwd for call in calls if call.cwd)]))[:_MOST_FILES]
     if files := list(filter(os.path.isfile, targets[:1000])):
-        operands = (os.path.join(call.cwd or "", word) for call in calls[:100] for word in call.words[1:10])
+        operands = (ospath.join(call.cwd or "", word) for call in calls[:100] for word in call.words[1:10])
         yield from _carried([*filter(os.path.isfile, operands), *marks.named_files(action.text, folders)], files)
     if not marks.has_mark(action.text):
         return

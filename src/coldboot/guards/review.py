@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from coldboot.base.errors import BadInput, Conflict, Error
 from coldboot.base.secrets import redact
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.clients.events import Action, ActionKind
 from coldboot.guards import messages
@@ -150,7 +151,7 @@ class Review:
     def _unseen_docs(self, hits: list[RuleMatch], reader: str | None) -> dict[str, Doc]:
         project, unseen = self._session.project, {}
         for name in dict.fromkeys(hit.doc for hit in hits if hit.doc):
-            self._seen[name] = doc_stamp(str(project), name)  # first, so that an edit meanwhile is noticed
+            self._seen[name] = doc_stamp(ospath.slashed(project), name)  # first, so that an edit meanwhile is noticed
             try:
                 doc = messages.read_doc(project, name)
             except BadInput as error:  # the agent cannot read it either, and must not be locked out

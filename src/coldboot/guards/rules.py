@@ -4,9 +4,11 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from zlib import crc32
 
 from coldboot.base.light_typing import NamedTuple
+from coldboot.base.system import fs, ospath
 
 PEOPLE, SETTINGS, SECRETS, REDACTION, LIMITS = "people", "settings", "secrets", "redaction", "limits"
 BUILT_IN = {  # the rules that every project has
@@ -20,6 +22,7 @@ _CACHE_VERSION = 3
 _MOST_BYTES = 2 << 20  # more than a config may have
 
 PathPattern = tuple[str, str, bool]  # text that each match holds, the regex, and False if it is an exception
+judged_project: ContextVar[str] = ContextVar("project", default="")  # whose file system says if case matters
 
 
 class Rule(NamedTuple):
@@ -85,7 +88,7 @@ class Decision(NamedTuple):
 def doc_stamp(project: str, doc: str) -> str:
     """A text that changes whenever the doc does, and sometimes when it does not."""
     try:
-        status = os.stat(os.path.join(project, doc))
+        status = fs.stat(ospath.join(project, doc))
     except OSError:
         return "missing"
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -97,7 +100,7 @@ def doc_stamp(project: str, doc: str) -> str:
 def config_stamp(project: str) -> str:
     """It is made from the content, since an edit can leave a file's size and time as they were."""
     try:
-        with open(os.open(f"{project}/.coldboot/config.toml", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(fs.open(f"{project}/.coldboot/config.toml", os.O_RDONLY | fs.NO_WAIT), "rb") as file:
             content = file.read(_MOST_BYTES) or b""
     except OSError as error:
         return f"error {error.errno}"
@@ -106,7 +109,7 @@ def config_stamp(project: str) -> str:
 
 def cached_rules(project: str, state: str) -> Rules | None:
     """None unless they were compiled from the config as it is now."""
-    project = os.path.realpath(project)
+    project = ospath.realpath(project)
     stamp, rules = read_cache(project, state)
     return rules if stamp == config_stamp(project) else None
 

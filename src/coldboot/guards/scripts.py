@@ -6,17 +6,15 @@ Trust is for one content of one script in one workspace. It is kept in the user'
 import json
 import os
 import shlex
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from hashlib import sha256
 from tempfile import TemporaryFile
 
 from coldboot.base import system
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath, processes
 from coldboot.base.text import one_line
 from coldboot.clients.events import Action, ActionKind, ToolCall
 from coldboot.guards.rules import Judge, Rule, RuleMatch, Rules
@@ -51,12 +49,12 @@ def verdict(rules: Rules, rule: Rule, action: Action, call: ToolCall, seconds: f
         "tool_input": call.arguments,
         "cwd": action.cwd,
         "command": action.text if is_command else None,
-        "paths": [os.path.normpath(os.path.join(action.cwd, path)) for path in action.paths],
+        "paths": [ospath.normpath(ospath.join(action.cwd, path)) for path in action.paths],
         "text": "" if is_command else action.text,
     }
     whose, hint = f"{rule.script}, the script of the guard {rule.name!r},", "Try it with `coldboot guard test`."
     try:
-        status, output = _run(os.path.join(rules.project, rule.script or ""), rules.project, told, seconds)
+        status, output = _run(ospath.join(rules.project, rule.script or ""), rules.project, told, seconds)
     except OSError as error:
         raise BadInput(f"{whose} could not be started: {error.strerror}.", hint=hint) from None
     if status is None:
@@ -69,24 +67,17 @@ def verdict(rules: Rules, rule: Rule, action: Action, call: ToolCall, seconds: f
 
 def _run(script: str, folder: str, told: object, seconds: float) -> tuple[int | None, str]:
     """Files stand in for pipes, so that neither a script that reads nothing nor a child that it leaves holds us up."""
-    with open(script, "rb") as source:
-        names_its_program = source.read(2) == b"#!" and os.access(script, os.X_OK)
-    is_python = script.endswith(".py")
-    interpreter = [] if names_its_program else [sys.executable] if is_python else ["/bin/sh"]
     with TemporaryFile() as given, TemporaryFile() as printed:
         given.write(json.dumps(told, default=str).encode())
         given.seek(0)
-        words = [*interpreter, script]
-        with subprocess.Popen(
-            words, cwd=folder, stdin=given, stdout=printed, stderr=printed, start_new_session=True
-        ) as process:
+        group = processes.start(processes.script_words(script), cwd=folder, stdin=given, stdout=printed, stderr=printed)
+        with group.process as process:
             try:
                 status = process.wait(max(seconds, 0))
             except subprocess.TimeoutExpired:
                 status = None
             finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                group.kill()
         printed.seek(max(printed.seek(0, os.SEEK_END) - _LONGEST_REASON, 0))
         return status, printed.read().decode(errors="replace").strip()
 
@@ -114,13 +105,13 @@ def trust(mark: str) -> None:
 
 def mark_of(rules: Rules, rule: Rule) -> str:
     """The file that exists if a person trusts the script as it is now."""
-    path = os.path.join(rules.project, rule.script or "")
+    path = ospath.join(rules.project, rule.script or "")
     try:
         if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_SCRIPT:
             raise FileNotFoundError
         with open(path, "rb") as file:
-            digest = sha256(os.fsencode(f"{os.path.realpath(rules.state)}\0{rule.script}\0") + file.read())
+            digest = sha256(os.fsencode(f"{ospath.realpath(rules.state)}\0{rule.script}\0") + file.read())
     except OSError:
         message = f"{rule.script}, the script of the guard {rule.name!r}, is missing or cannot be read."
         raise BadInput(message, hint="Put it there, or give its path from the project's root.") from None
-    return os.path.join(system.config_folder(), "trusted", digest.hexdigest())
+    return ospath.join(system.config_folder(), "trusted", digest.hexdigest())

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain, islice, pairwise
 
+from coldboot.base.system import ospath
 from coldboot.guards.paths import MAX_LOOKS, Write, WrittenFiles, is_within
 from coldboot.guards.shell import LONGEST_PATH
 from coldboot.guards.shell.calls import FOUND, Call, find_roots, git_folder, located, moved
@@ -128,7 +129,7 @@ def _copied(name: str, given: Arguments, cwd: str | None) -> Iterator[Write]:
         names = (
             os.path.basename(each.rpartition(":")[2].rstrip("/")) for each in sources if not _is_contents(name, each)
         )
-        yield from _each(os.path.join(target[:LONGEST_PATH], each) for each in names)
+        yield from _each(ospath.join(target[:LONGEST_PATH], each) for each in names)
     else:
         yield target, False
 
@@ -199,7 +200,7 @@ def _copy_into(reach: WrittenFiles, name: str, given: Arguments, cwd: str | None
         for path in reach.expanded(pattern) if pattern else [source]:
             only_contents = source.endswith("/.") or source == "." or (name == "rsync" and source.endswith("/"))
             own_name = os.path.basename(path.rpartition(":")[2].rstrip("/"))
-            place = os.path.join(folder, own_name) if is_into and not only_contents else folder
+            place = ospath.join(folder, own_name) if is_into and not only_contents else folder
             if pattern and os.path.isdir(path):
                 reach.add(place, _without(excluded, reach.names_under(path) if is_deep else []))
             elif pattern and os.path.lexists(path):
@@ -262,7 +263,7 @@ def _chosen(names: list[str], wanted: Sequence[str]) -> list[str]:
 
 def _unpack(reach: WrittenFiles, folder: str, names: list[str] | None, wanted: Sequence[str]) -> None:
     if names is None:
-        reach.may_reach([os.path.join(folder, each) for each in wanted] or [folder])
+        reach.may_reach([ospath.join(folder, each) for each in wanted] or [folder])
     else:
         reach.add(folder, names)
 
@@ -318,7 +319,7 @@ def _find(reach: WrittenFiles, call: Call) -> None:
         if set(words).isdisjoint(_FIND_NARROWING) and tests:
             reach.add(folder, names)
         else:
-            reach.may_reach(os.path.join(folder, name) for name in names)
+            reach.may_reach(ospath.join(folder, name) for name in names)
 
 
 def _candidates(name: str, *, wants_folders: bool) -> Iterator[str]:
@@ -350,12 +351,12 @@ def _ask_git(reach: WrittenFiles, call: Call) -> None:
         question = ["clean", "--dry-run", *flags, *(f"--exclude={each}" for each in given.values("-e", "--exclude"))]
     elif subcommand == "checkout" or (subcommand == "restore" and _restores_files(given)):
         commit = given.values("-s", "--source")
-        if subcommand == "checkout" and paths and not os.path.lexists(os.path.join(cwd, paths[0])):
+        if subcommand == "checkout" and paths and not os.path.lexists(ospath.join(cwd, paths[0])):
             commit, paths = paths[:1], paths[1:]
-        if not any(os.path.isdir(os.path.join(cwd, path)) for path in paths):
+        if not any(os.path.isdir(ospath.join(cwd, path)) for path in paths):
             return
         question = ["diff", "--name-only", "--relative", "--no-renames", "--end-of-options", *commit]
     else:
         return
     lines = reach.ask_git(cwd, *question, "--", *paths).splitlines()
-    reach.may_reach(os.path.join(cwd, line.removeprefix("Would remove ")) for line in lines)
+    reach.may_reach(ospath.join(cwd, line.removeprefix("Would remove ")) for line in lines)

@@ -6,6 +6,7 @@ from zlib import crc32
 
 from coldboot.base.errors import Error
 from coldboot.base.light_typing import TYPE_CHECKING
+from coldboot.base.system import ospath
 from coldboot.clients.client import Client
 from coldboot.clients.events import ActionKind, Event, EventKind
 from coldboot.guards.decision import decide
@@ -103,7 +104,7 @@ class HookCall:
 
         project = self.place.project
         for call in self._shell_calls():
-            is_inside = call.words and call.cwd and os.path.commonpath([call.cwd, project]) == project
+            is_inside = call.words and call.cwd and ospath.is_within(call.cwd, project)
             if is_inside and (shape := Shape(call.words)).program == "git" and shape.operands:
                 yield shape
 
@@ -113,7 +114,8 @@ class HookCall:
 
         for action in self.event.actions:
             try:
-                yield from Script(action.text, action.cwd).calls if action.kind == ActionKind.SHELL else ()
+                if action.kind == ActionKind.SHELL:
+                    yield from Script(action.text, action.cwd, is_powershell=action.is_powershell).calls
             except TooComplex:  # a rule refuses it
                 continue
 
@@ -121,7 +123,7 @@ class HookCall:
 def launch_folder(client: Client) -> str:
     """Where the client was started, if it says."""
     named = os.environ.get(client.project_variable or "")
-    return os.path.realpath(named) if named else ""
+    return ospath.realpath(named) if named else ""
 
 
 def describe(error: BaseException) -> str:

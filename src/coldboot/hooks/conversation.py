@@ -13,12 +13,12 @@ from enum import StrEnum
 
 from coldboot import clients
 from coldboot.base.light_typing import Any
+from coldboot.base.system import ospath
 from coldboot.clients import heartbeat
 from coldboot.clients.client import Client, plain_name
 from coldboot.store import place
 
 _KEPT_SECONDS = 90 * 24 * 3600
-_MOST_ANCESTORS = 16
 
 
 class BootState(StrEnum):
@@ -72,7 +72,7 @@ class Conversation:
         self._state_folder = state_folder
         self._client = client
         self._id = id
-        stem = os.path.join(state_folder, "hooks", f"{client.name}.{plain_name(id)}")
+        stem = ospath.join(state_folder, "hooks", f"{client.name}.{plain_name(id)}")
         self._files = {f"{stem}.json": _ALL_FIELDS}
         if agent:
             self._files[f"{stem}.{agent}.json"] = _OWN_FIELDS
@@ -103,7 +103,11 @@ class Conversation:
     def expect_command(self) -> None:
         """Let `of_this_process` find it from a shell that is told no id, by the client's process above both."""
         if self._client.shell_variable:
-            with open(_process_note(self._state_folder, os.getppid()), "w", encoding="utf-8", errors="replace") as file:
+            from coldboot.base.system import lineage
+
+            with open(
+                _process_note(self._state_folder, lineage.starter()), "w", encoding="utf-8", errors="replace"
+            ) as file:
                 file.write(self._id)
 
 
@@ -141,7 +145,7 @@ def of_this_process(project: str) -> tuple[str, str] | None:
         each for each in clients.every() if (each.shell_variable or each.conversation_variable or "") in os.environ
     ]
     found = place.find(project) if around else None
-    if found is None or not os.path.isdir(os.path.join(found.state, "hooks")):
+    if found is None or not os.path.isdir(ospath.join(found.state, "hooks")):
         return None
     for client in sorted(around, key=lambda each: not each.shell_variable):  # an id may be an outer client's
         for id in _possible_ids(client, found.state):
@@ -156,16 +160,12 @@ def _possible_ids(client: Client, state_folder: str) -> Iterator[str]:
         yield id
     if not client.shell_variable:
         return
-    from coldboot.base.system import parent_of
+    from coldboot.base.system import lineage
 
-    process = os.getppid()
-    for _ in range(_MOST_ANCESTORS):
-        if process <= 1:
-            return
+    for process in lineage.ancestors():
         with suppress(OSError, ValueError), open(_process_note(state_folder, process), encoding="utf-8") as file:
             yield file.read()
-        process = parent_of(process)
 
 
 def _process_note(state_folder: str, process: int) -> str:
-    return os.path.join(heartbeat.folder_in(state_folder), f"process.{process}.json")
+    return ospath.join(heartbeat.folder_in(state_folder), f"process.{process}.json")

@@ -5,7 +5,6 @@ It reads settings, and runs only coldboot's own command lines. What is particula
 
 import json
 import os
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from typing import Any
 from coldboot import clients
 from coldboot.base import config, git
 from coldboot.base.errors import Error, StoreError
+from coldboot.base.system import processes
 from coldboot.base.text import one_line
 from coldboot.clients import heartbeat
 from coldboot.clients.client import HOOK_SECONDS, SERVER, Client
@@ -28,9 +28,9 @@ from coldboot.clients.site import OK, PROBLEM, WARNING, Finding, Hook, Site
 from coldboot.files import settings as file_settings
 from coldboot.guards import precommit
 from coldboot.guards.definitions import read_config
+from coldboot.hooks import apart
 from coldboot.hooks.entry import PROBE_VARIABLE
 from coldboot.hooks.install import PATH_SETTING, is_program_registered
-from coldboot.hooks.store_work import hook_settings, run_in_child
 from coldboot.memory.conversations import settings as conversation_settings
 from coldboot.project import checks, habits, stop
 from coldboot.runtime.sandbox.settings import settings_for
@@ -80,7 +80,7 @@ def _examine_workspace(project: Path) -> Iterator[Finding]:
     if not has_store and not has_folder(str(project)):
         yield Finding(PROBLEM, f"There is no workspace in {project}.", "Run `coldboot init`.")
         return
-    readers: list[Callable[[Path], object]] = [_read_rules, hook_settings, stop.settings, checks.defined]
+    readers: list[Callable[[Path], object]] = [_read_rules, apart.hook_settings, stop.settings, checks.defined]
     readers += [_read_boot_files, habits.settings, partial(settings_for, given=None), _read_records]
     faults = dict.fromkeys(filter(None, (_fault_of(read, project) for read in readers)))
     yield from faults or [Finding(OK, "The config is sound.")]
@@ -120,14 +120,15 @@ def _read_boot_files(project: Path) -> None:
 
 
 def _examine_store(project: Path) -> Finding:
-    def in_child() -> dict[str, str]:
-        return vars(_fault_of(_lock_and_unlock, project) or Finding(OK, "The store can be written."))
-
     try:
-        return Finding(**run_in_child(in_child, _LOCK_SECONDS))
+        return Finding(**apart.run(partial(_writing_to, project), _LOCK_SECONDS))
     except StoreError:
         fix = "Continue or end the process that is stopped in the middle of a write."
         return Finding(PROBLEM, f"The store has been locked for {_LOCK_SECONDS} seconds.", fix)
+
+
+def _writing_to(project: Path) -> dict[str, str]:
+    return vars(_fault_of(_lock_and_unlock, project) or Finding(OK, "The store can be written."))
 
 
 def _lock_and_unlock(project: Path) -> None:
@@ -225,15 +226,14 @@ def _launch(client: Client, site: Site, words: Sequence[str], message: object, *
     streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with TemporaryFile() as errors:
         try:
-            process = subprocess.Popen(
-                words, cwd=site.project, env=environment, stderr=errors, start_new_session=True, **streams
-            )
+            group = processes.start(words, cwd=site.project, env=environment, stderr=errors, **streams)
         except (OSError, ValueError) as error:
             raise _TrialFailed(f"{error}.") from None
-        printed = _exchange(process, json.dumps(message).encode() + b"\n", is_server=is_server)
+        process, began = group.process, time.monotonic()
+        printed = _exchange(group, json.dumps(message).encode() + b"\n", is_server=is_server)
         errors.seek(0)
         complaint = one_line(errors.read()[-400:].decode(errors="replace"), 400)
-    if process.returncode == -signal.SIGKILL and not printed:
+    if time.monotonic() - began >= HOOK_SECONDS and not printed:
         raise _TrialFailed(f"it gave no answer in {HOOK_SECONDS} seconds.")
     if process.returncode and not (is_server and printed):
         raise _TrialFailed(f"it exited with status {process.returncode}. {complaint}".strip())
@@ -245,19 +245,15 @@ def _launch(client: Client, site: Site, words: Sequence[str], message: object, *
     )
 
 
-def _exchange(process: "subprocess.Popen[bytes]", message: bytes, *, is_server: bool) -> bytes:
+def _exchange(group: processes.Group, message: bytes, *, is_server: bool) -> bytes:
     """A server's input stays open until it has answered."""
-
-    def end() -> None:
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-
+    process = group.process
     assert process.stdin and process.stdout
-    timer = Timer(HOOK_SECONDS, end)
+    timer = Timer(HOOK_SECONDS, group.kill)
     timer.start()
     try:
         with process:
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 process.stdin.write(message)
             if is_server:
                 return bytes(process.stdout.readline())

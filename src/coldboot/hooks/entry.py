@@ -3,15 +3,15 @@
 Exit status 2 would block the agent's action, and any other output would void a refusal.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` builds enums, which takes a millisecond
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 from coldboot import clients
 from coldboot.base.errors import Error, NotFound
+from coldboot.base.system import interrupts, ospath
 from coldboot.clients import heartbeat
 from coldboot.clients.client import Client, malformed, map_texts
 from coldboot.clients.events import Answer, Event, EventKind
@@ -49,10 +49,10 @@ def _answer(client: Client) -> tuple[Event | None, Answer]:
     event, place, here = None, None, "/"
     is_probe = PROBE_VARIABLE in os.environ
     with suppress(OSError):
-        here = os.getcwd()
+        here = ospath.getcwd()
     try:
         payload = _payload()
-        with _within(_WORK_SECONDS):
+        with interrupts.time_limit(_WORK_SECONDS, _OutOfTime):
             event = client.read(payload, here)
             place = _find_place(client, event.cwd, here)
             if event.kind == EventKind.UNUSED or (place is None and event.kind in _QUIET_WITHOUT_WORKSPACE):
@@ -72,7 +72,7 @@ def _answer(client: Client) -> tuple[Event | None, Answer]:
         answer, problems = Answer(), [f"The hook gave up after {_WORK_SECONDS} seconds, and checked nothing."]
     except Exception as error:
         answer, problems = Answer(), [describe(error)]
-    with suppress(OSError, _OutOfTime), _within(1):
+    with suppress(OSError, _OutOfTime), interrupts.time_limit(1, _OutOfTime):
         if problems and not is_probe and (place := place or _find_place(client, here)):
             for problem in problems:
                 heartbeat.record_error(place.state, client.name, problem)
@@ -87,8 +87,8 @@ def _find_place(client: Client, *folders: str) -> Place | None:
 def _payload() -> object:
     """The JSON on standard input. It does not wait for the end of the input once that holds a whole object."""
     content = bytearray()
-    with suppress(_OutOfTime, OSError), _within(_INPUT_SECONDS):
-        while chunk := os.read(0, 1 << 20):
+    with suppress(_OutOfTime, OSError), interrupts.time_limit(_INPUT_SECONDS, _OutOfTime):
+        while chunk := interrupts.read_input(1 << 20):
             if len(content) <= MAX_PAYLOAD_BYTES:  # the rest is read too, or the client's write would fail
                 content += chunk
             if len(content) < _SMALL_PAYLOAD and chunk.rstrip().endswith(b"}"):
@@ -106,16 +106,3 @@ def _parsed(content: bytearray) -> object:
         raise malformed("is nested too deeply") from None
     except ValueError:
         raise malformed("is not valid JSON" if content.strip() else "is empty") from None
-
-
-@contextmanager
-def _within(seconds: float) -> Iterator[None]:
-    def give_up(*_: object) -> None:
-        raise _OutOfTime
-
-    _signal.signal(_signal.SIGALRM, give_up)
-    _signal.setitimer(_signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        _signal.setitimer(_signal.ITIMER_REAL, 0)

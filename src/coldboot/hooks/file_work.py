@@ -154,11 +154,11 @@ class FileWork:
 
     def _way_back(self, tool: Call, change: int, lost: list[str]) -> str:
         from coldboot.base.text import one_line, some
-        from coldboot.hooks import store_work
+        from coldboot.hooks import apart
 
         seq = None
         with suppress(Error):
-            store_work.journal_files(self._call)
+            apart.journal_files(self._call)
             with self._recorder, self._recorder.transaction():
                 seq = self._recorder.history.change(change).seq
         command = f"coldboot files undo {seq or ''}".strip()

@@ -14,6 +14,7 @@ from pathlib import Path
 from coldboot import clients
 from coldboot.base import git
 from coldboot.base.errors import Error, Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import counted
 from coldboot.clients import heartbeat
 from coldboot.clients.client import Client
@@ -136,8 +137,8 @@ def _save(
             transaction.commit(kind, summary, InstallFacts(client=client.name, files=change.files))
 
     try:
-        state = str(state_of(project))
-        heartbeat.expect(str(project), state, client.name, is_installed=kind == INSTALL)
+        state = ospath.slashed(state_of(project))
+        heartbeat.expect(ospath.slashed(project), state, client.name, is_installed=kind == INSTALL)
         if change.files:
             heartbeat.forget(state, client.name)
             if Location.of(project).exists():
@@ -165,7 +166,9 @@ def _has_any_hooks(project: Path) -> bool:
     folders = [project]
     if worktree := git.linked_worktree(project):
         folders.append(worktree.main / project.relative_to(worktree.root))
-    return any(pulse.installed for each in folders for pulse in heartbeat.read(str(each), str(state_of(each))))
+    return any(
+        pulse.installed for each in folders for pulse in heartbeat.read(str(each), ospath.slashed(state_of(each)))
+    )
 
 
 def _change_git_hook(edit: Callable[[Path], list[str]], project: Path, change: InstallResult) -> None:
@@ -183,7 +186,7 @@ def _change_git_hook(edit: Callable[[Path], list[str]], project: Path, change: I
 def program_folder() -> str:
     """Where this installation's program is."""
     places = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
-    started_as = os.path.abspath(sys.argv[0])
+    started_as = ospath.abspath(sys.argv[0])
     if os.path.basename(started_as) == "coldboot":
         places.insert(0, os.path.dirname(started_as))
     found = shutil.which("coldboot", path=os.pathsep.join(places)) or shutil.which("coldboot")
@@ -192,7 +195,7 @@ def program_folder() -> str:
             "There is no `coldboot` program in a folder that a client's PATH could name.",
             hint="Install the package with pip, and run this command from there.",
         )
-    return os.path.dirname(os.path.abspath(found))
+    return os.path.dirname(ospath.abspath(found))
 
 
 def is_program_registered(project: Path) -> bool:

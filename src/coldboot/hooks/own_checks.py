@@ -1,11 +1,11 @@
 """Taking an agent's own run of a check's command for evidence, so that it need not run the tests twice."""
 
-import os
 import re
 import time
 from collections.abc import Mapping
 
 from coldboot.base.light_typing import TYPE_CHECKING
+from coldboot.base.system import ospath
 from coldboot.clients.events import ActionKind, EventKind
 from coldboot.clients.steps import Ending, Outcome, StepKind
 from coldboot.hooks.call import HookCall
@@ -29,7 +29,7 @@ def about_to_run(call: HookCall) -> str | None:
 def _named(checks: Mapping[str, str], command: str, cwd: str, project: str) -> str | None:
     if not any(run in command for run in checks.values()) or not (parts := re.fullmatch(_AROUND, command, re.DOTALL)):
         return None
-    is_at_the_root = os.path.realpath(os.path.join(cwd, parts[1] or parts[2] or parts[3] or "")) == project
+    is_at_the_root = ospath.realpath(ospath.join(cwd, parts[1] or parts[2] or parts[3] or "")) == project
     return next((name for name, run in checks.items() if is_at_the_root and run in (parts[4], command.strip())), None)
 
 

@@ -7,20 +7,23 @@ been git or a person, so the file stays as it is and the user is told.
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from coldboot.base.errors import Error
 from coldboot.base.text import legible, one_line, some
 from coldboot.clients.events import Action, ActionKind
 from coldboot.files.files import Files
+from coldboot.files.model import Settings
 from coldboot.files.participant import FileRecord
 from coldboot.files.recorder import Recorder
+from coldboot.files.site import Site
 from coldboot.guards import proposed
 from coldboot.guards.shell import TooComplex
 from coldboot.guards.shell.calls import Script, located
 from coldboot.guards.shell.options import coldboot_words, program
 from coldboot.guards.writes import only_reads
-from coldboot.hooks import store_work
+from coldboot.hooks import apart
 from coldboot.hooks.call import HookCall, describe
 from coldboot.project.turns import TurnFinder
 from coldboot.workspace import projects
@@ -40,8 +43,7 @@ def after_write(call: HookCall, recorder: Recorder, change: int, names: list[str
         return ""
     if named := [name for name in names if any(os.path.basename(name) in text for text in programs)]:
         try:
-            said = store_work.run_in_child(lambda: _take_back(call, recorder, change, named), store_work.PATIENCE)
-            return str(said)
+            return str(apart.run(partial(_take_back, call, recorder.settings, change, named), apart.PATIENCE))
         except Error as error:
             call.problems.append(describe(error))
     return f"{some(names)} changed during that call, and only a person should change it. See `coldboot files log`."
@@ -66,11 +68,11 @@ def _source(path: str) -> str:
     return ""
 
 
-def _take_back(call: HookCall, recorder: Recorder, change: int, names: list[str]) -> str:
+def _take_back(call: HookCall, settings: Settings, change: int, names: list[str]) -> str:
     with projects.open(call.place.project, actor=call.state.actor or call.client.name) as ws:
         session, ids = internals(ws).session, []
         FileRecord.of(session).before_read()
-        with recorder, recorder.transaction():
+        with Recorder(Site(*call.place), settings) as recorder, recorder.transaction():
             seq = recorder.history.change(change).seq
         wanted = {name: _source(f"{ws.path}/{name}") for name in names}
         undone = Files(session, TurnFinder(session), lambda *_: None).undo(seq, paths=names)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from coldboot.base.errors import Error
+from coldboot.base.system import ospath
 from coldboot.clients.client import redacted
 from coldboot.clients.events import Action, ActionKind, Answer, EventKind
 from coldboot.guards.rules import config_stamp
@@ -62,8 +63,8 @@ def _in_project(project: str, actions: Sequence[Action]) -> list[str]:
     for action in actions:
         for given in action.paths:
             with suppress(OSError, ValueError):  # no file can have such a name
-                above, name = os.path.split(os.path.join(action.cwd, os.path.expanduser(given)))
-                found += [named := os.path.join(os.path.realpath(above), name), os.path.realpath(named)]
+                above, name = os.path.split(ospath.join(action.cwd, ospath.expanduser(ospath.typed(given))))
+                found += [named := ospath.join(ospath.realpath(above), name), ospath.realpath(named)]
     return [path[len(project) + 1 :] for path in dict.fromkeys(found) if path.startswith(f"{project}/")]
 
 

@@ -93,11 +93,11 @@ def _from_cache(call: HookCall) -> Answer | None:
 
 def _with_store(call: HookCall) -> Answer:
     try:
-        from coldboot.hooks import store_work
+        from coldboot.hooks import apart
 
         call.conversation.expect_command()
         call.conversation.save()  # this fails early if nothing can be remembered, which would repeat every refusal
-        answer = store_work.answer_in_child(call)
+        answer = apart.answer(call)
     except Exception as error:  # whatever it is, the rules still hold
         if call.event.kind == EventKind.END and call.client.seconds_at_end and isinstance(error, StoreError):
             return Answer()  # it is only late

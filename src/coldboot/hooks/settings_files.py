@@ -19,6 +19,7 @@ import tomlkit
 
 from coldboot.base import disk
 from coldboot.base.errors import BadInput, Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import decode_as_saved
 from coldboot.clients import heartbeat, jsonc
 from coldboot.clients.client import SERVER, Client
@@ -38,7 +39,7 @@ class SettingsFile:
         self.name = name = entries.name
         self._entries = entries
         self._project = project
-        self._path = Path(os.path.realpath(project / name))
+        self._path = Path(ospath.realpath(project / name))
         if not self._path.is_relative_to(project):
             raise Refused(
                 f"{name} is a link to {self._path}, outside the project. Nothing was changed.",
@@ -79,7 +80,7 @@ class SettingsFile:
             return False
         try:
             if self._is_adding and self._new is not None:
-                heartbeat.folder_in(str(self._state))
+                heartbeat.folder_in(ospath.slashed(self._state))
                 original = None if self._original is None else self._original.hex()
                 self._copy.parent.mkdir(parents=True, exist_ok=True)
                 disk.replace(self._copy, json.dumps([sha256(self._new).hexdigest(), original]).encode())

@@ -1,23 +1,18 @@
 """What each event does with the workspace: the boot text, notes for a prompt, the journal, stops and handoffs.
 
-It runs in a child process, so that the hook can answer in time even if the store is locked.
+It runs in a child process: see `apart.py`.
 """
 
-import json
 import os
-import select
-import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
 from zlib import crc32
 
-from coldboot.base import config, system, tokens
-from coldboot.base.errors import BadInput, SecretWarning, StoreError
+from coldboot.base import config, tokens
+from coldboot.base.errors import BadInput, SecretWarning
 from coldboot.clients.client import NO_PAGE_VARIABLE
 from coldboot.clients.events import ActionKind, Answer, EventKind
 from coldboot.clients.steps import BOOT_MARKER
@@ -26,6 +21,7 @@ from coldboot.files.participant import FileRecord
 from coldboot.guards.guards import Guards
 from coldboot.guards.rules import SETTINGS
 from coldboot.hooks import conversation, own_checks
+from coldboot.hooks.apart import HookSettings
 from coldboot.hooks.call import HookCall, describe
 from coldboot.hooks.conversation import BootState
 from coldboot.hooks.turn_work import TurnWork
@@ -59,66 +55,13 @@ _FOR_SUB_AGENTS = (
 _BOOT_FAILED = "coldboot could not boot, so you lack this project's memory. Run `coldboot boot` to see why."
 _FEWEST_BYTES_A_TOKEN, _MOST_BYTES_A_TOKEN = 3, 8
 _MOST_NOTES_REMEMBERED, _SENT_BACK_KEPT = 500, 200
-_LONGEST_LIFE = 300  # of the child, in seconds
-PATIENCE = 4  # seconds, for a small piece of work on the store
-_SETTINGS = {
-    "notes": config.Setting(
-        "a number of tokens up to 2000", "300", lambda value: type(value) is int and 0 <= value <= 2000
-    ),
-    "mirror": config.SWITCH,
-    "timeout": config.seconds("8", 20),
-}
 
 
-@dataclass(frozen=True)
-class HookSettings:
-    """The `[hooks]` table of the config."""
-
-    notes: int = 300
-    mirror: bool = False
-    timeout: float = 8
-
-
-def hook_settings(project: Path) -> HookSettings:
-    table = config.room_table(project, "hooks")
-    if table is not None:
-        config.check_table("hooks", table, _SETTINGS)
-    return HookSettings(**table or {})
-
-
-def answer_in_child(call: HookCall) -> Answer | None:
-    """Do the event's work, and save what it learnt. None if it failed, and StoreError if it is late."""
-    try:
-        settings = hook_settings(Path(call.place.project))
-    except BadInput as error:
-        settings = HookSettings()
-        call.problems.append(describe(error))
-
-    def in_child() -> tuple[Answer | None, list[str], dict[str, Any]]:
-        answer = (event := StoreWork(call, settings)).answer()
-        event.take_in_the_rest()
-        return answer, call.problems, call.conversation.changes()
-
-    answer, call.problems, learnt = run_in_child(in_child, _seconds_to_wait(call, settings))
-    call.conversation.save(learnt)
-    return answer and Answer(*answer)
-
-
-def journal_files(call: HookCall) -> None:
-    """Give the changes of files that wait their entries. Raises StoreError if it is late."""
-
-    def in_child() -> list[str]:
-        with projects.open(call.place.project, actor=call.state.actor or call.client.name) as ws:
-            return FileRecord.of(internals(ws).session).before_read()
-
-    call.problems += run_in_child(in_child, PATIENCE)
-
-
-def _seconds_to_wait(call: HookCall, settings: HookSettings) -> float:
-    if call.event.kind == EventKind.END and call.client.seconds_at_end:
-        return call.client.seconds_at_end - 1
-    is_frequent = call.event.kind in (EventKind.TOOL_CALL, EventKind.TOOL_RESULT)
-    return settings.timeout / 2 if is_frequent else settings.timeout
+@contextmanager
+def session_for(call: HookCall) -> Iterator[Session]:
+    """For work that belongs to no run."""
+    with projects.open(call.place.project, actor=call.state.actor or call.client.name) as ws:
+        yield internals(ws).session
 
 
 class StoreWork:
@@ -183,19 +126,10 @@ class StoreWork:
             participant.is_in_a_hurry = True
         return ws
 
-    def take_in_the_rest(self) -> None:
-        """After the answer: have another process read what the mirror put off."""
-        if (
-            self._event.kind == EventKind.START
-            and any(each.has_put_off for each in self._participants)
-            and not os.fork()
-        ):
-            try:
-                system.detach(_LONGEST_LIFE)
-                with projects.open(self._project, actor=self._state.actor) as ws:
-                    internals(ws).session.refresh()
-            finally:
-                os._exit(0)
+    @property
+    def has_put_off(self) -> bool:
+        """Whether the mirror has files left to read after a start."""
+        return self._event.kind == EventKind.START and any(each.has_put_off for each in self._participants)
 
     @property
     def _session(self) -> Session:
@@ -457,39 +391,3 @@ class StoreWork:
                 runs.close(
                     transaction, runs.get(self._run) or run, turns.END, "ended with nothing to hand off", Facts()
                 )
-
-
-# The child process
-
-
-def run_in_child(work: Callable[[], object], seconds: float) -> Any:
-    """The result of `work`, which has to be JSON. A child that is late goes on, and writes once a lock is free."""
-    reading, writing = os.pipe()
-    child = os.fork()
-    if not child:
-        os.close(reading)
-        _serve(work, writing)
-    os.close(writing)
-    deadline, content = time.monotonic() + seconds, b""
-    with open(reading, "rb", buffering=0) as pipe:
-        while not content.endswith(b"\n"):
-            if not select.select([pipe], [], [], max(0, deadline - time.monotonic()))[0]:
-                raise StoreError(
-                    f"The store did not answer in {seconds:g} seconds, so it is locked or very busy.",
-                    hint="`coldboot doctor` says more.",
-                )
-            if not (chunk := pipe.read(1 << 20)):
-                raise StoreError("The hook's work on the store ended midway.", hint="Run `coldboot verify`.")
-            content += chunk
-    os.waitpid(child, 0)
-    return json.loads(content)
-
-
-def _serve(work: Callable[[], object], writing: int) -> NoReturn:
-    try:
-        system.detach(_LONGEST_LIFE, keeping=writing)
-        result = json.dumps(work())
-        with open(writing, "w") as pipe:
-            pipe.write(result + "\n")
-    finally:
-        os._exit(0)

@@ -19,6 +19,7 @@ from claude_agent_sdk.types import (
 
 from coldboot import clients
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.base.threads import in_thread
 from coldboot.clients.client import HOOK_SECONDS, NO_PAGE_VARIABLE
 from coldboot.clients.events import Answer
@@ -149,7 +150,7 @@ class DurableSessionStore(SessionStore):
 
     async def _as_installed(self, ws: Workspace, payload: Json) -> Json:
         """The very hook that `coldboot install claude` sets up. It forks and sets alarms, so it needs a process."""
-        environment = environment_for(ws.path, internals(ws).store) | {"CLAUDE_PROJECT_DIR": str(ws.path)}
+        environment = environment_for(ws.path, internals(ws).store) | {"CLAUDE_PROJECT_DIR": ospath.slashed(ws.path)}
         environment |= {} if self._boots else {NO_PAGE_VARIABLE: "1"}
         pipe, words = asyncio.subprocess.PIPE, ("-P", "-m", "coldboot", "hook", "claude")
         hook = await asyncio.create_subprocess_exec(
@@ -161,7 +162,7 @@ class DurableSessionStore(SessionStore):
     def _for_tenant(self, ws: Workspace, payload: Json, boots: bool) -> Json:
         """Files and conversations are recorded for the whole project, so a tenant gets only guards and a page."""
         client = clients.named("claude")
-        event, answer = client.read(payload, str(ws.path)), Answer()
+        event, answer = client.read(payload, ospath.slashed(ws.path)), Answer()
         if event.actions and not (verdict := ws.guards.review_all(event.actions)).allowed:
             answer = Answer(verdict.message)
         elif boots:

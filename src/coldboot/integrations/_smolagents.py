@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import os
 import re
 import shutil
 import sys
@@ -32,6 +31,7 @@ from coldboot.agent.branches import exists, fork_or_open
 from coldboot.base.disk import AnyPath
 from coldboot.base.errors import BadInput, Error, Refused, Untrusted
 from coldboot.base.rights import CONVERSATION_SERVICES
+from coldboot.base.system import ospath
 from coldboot.context.window.messages import WindowMessage
 from coldboot.effects.model import ResultNotStored
 from coldboot.integrations import _smolagents_code as code
@@ -353,7 +353,7 @@ class _OwnBranch:
     def __init__(self, task: PluginTask, before: "_OwnBranch | None") -> None:
         home, name = task.ws, f"plugin-{task.memory}"
         self.task = task
-        self._folder = Path(os.path.realpath(state_for(home.path, internals(home).store)), "conversations", task.memory)
+        self._folder = Path(ospath.realpath(state_for(home.path, internals(home).store)), "conversations", task.memory)
         self._last_entry: int | None = None
         if not exists(home, name):
             session = internals(home).session

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from coldboot.base import git, secrets, telemetry
 from coldboot.base.errors import Conflict, Error, Refused, StoreError, Unreachable
+from coldboot.base.system import interrupts
 from coldboot.base.text import one_line
 from coldboot.context.boot import begin_run
 from coldboot.context.handoff import hand_off
@@ -260,7 +261,7 @@ class JobAttempt:
         else:
             failure = f"it ended with exit status {ending.status}" if ending.status else None
         setback = None
-        if -ending.status in (signal.SIGTERM, signal.SIGKILL):  # as when its machine shuts down
+        if -ending.status in (signal.SIGTERM, interrupts.KILL):  # as when its machine shuts down
             setback = failure
         elif told.get("unreachable") or self._saw_outage:
             setback = "the store could not be reached"

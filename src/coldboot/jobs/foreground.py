@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 
 from coldboot.base.errors import BadInput, NotFound
+from coldboot.base.system import interrupts
 from coldboot.jobs import attempt, records, routines
 from coldboot.jobs.attempt import JobAttempt
 from coldboot.jobs.jobs import Jobs
@@ -109,8 +110,7 @@ class Foreground:
 
     @contextmanager
     def _heeding_signals(self) -> Iterator[None]:
-        numbers = (signal.SIGTERM, signal.SIGINT)
-        earlier = {number: signal.signal(number, lambda *_: self._halt.set()) for number in numbers}
+        earlier = {number: signal.signal(number, lambda *_: self._halt.set()) for number in interrupts.ENDINGS}
         try:
             yield
         finally:

@@ -4,24 +4,22 @@ import codecs
 import json
 import os
 import selectors
-import signal
 import subprocess
 import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from coldboot.base.system import processes
 from coldboot.effects.ledger import REPORT_VARIABLE
 
 _KEPT_CHARACTERS = 64 << 10
 _GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
 _LOOK_SECONDS, _PIECE = 0.05, 1 << 16
-# It leads the group, and reads a pipe that only the worker holds. The read ends when the worker does.
-_WATCHER = 'trap "" HUP INT TERM; read -r line; rm -f -- "$1"; kill -s KILL 0'
 
 
 class Flag:
@@ -68,37 +66,12 @@ def run(
         OSError: it could not be started.
     """
     with tempfile.NamedTemporaryFile(prefix="coldboot-job-") as report:
-        with ExitStack() as stack:
-            group = stack.enter_context(_watched_group(report.name))
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                env={**environment, "PATH": _path(environment), "PWD": str(folder), REPORT_VARIABLE: report.name},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                process_group=group,
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)  # it may have left the group
+        variables = {**environment, "PATH": _path(environment), "PWD": str(folder), REPORT_VARIABLE: report.name}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with processes.watched(command, report.name, cwd=folder, env=variables, **streams) as group:
             output = _Output(echo)
-            timed_out, halted = _follow(process, group, output, cutoffs)
-        return ProcessResult(process.returncode, timed_out, halted, output.finish(), list(_lines_of(report)))
-
-
-@contextmanager
-def _watched_group(report: str) -> Iterator[int]:
-    command, nowhere = ["/bin/sh", "-c", _WATCHER, "coldboot-watcher", report], subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, process_group=0) as watcher:
-        try:
-            yield watcher.pid
-        finally:
-            _signal(watcher.pid, signal.SIGKILL)
-
-
-def _signal(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
+            timed_out, halted = _follow(group, output, cutoffs)
+        return ProcessResult(group.process.returncode, timed_out, halted, output.finish(), list(_lines_of(report)))
 
 
 def _path(environment: Mapping[str, str]) -> str:
@@ -107,11 +80,12 @@ def _path(environment: Mapping[str, str]) -> str:
     return os.pathsep.join(path if scripts in path else [scripts, *path])
 
 
-def _follow(process: "subprocess.Popen[bytes]", group: int, output: "_Output", cutoffs: Cutoffs) -> tuple[bool, bool]:
+def _follow(group: processes.Group, output: "_Output", cutoffs: Cutoffs) -> tuple[bool, bool]:
     """Pass its output on until it exits or has to be killed. Returns whether it timed out, or was halted."""
+    process = group.process
     assert process.stdout is not None
     deadline, timed_out, halted = time.monotonic() + (cutoffs.timeout or float("inf")), False, False
-    with selectors.DefaultSelector() as selector:
+    with processes.Selector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
         while process.poll() is None and not cutoffs.at_once.is_set:
             is_late = time.monotonic() > deadline
@@ -120,13 +94,13 @@ def _follow(process: "subprocess.Popen[bytes]", group: int, output: "_Output", c
                     break
             elif is_late or cutoffs.gently.is_set:
                 deadline, timed_out, halted = time.monotonic() + _GRACE_SECONDS, is_late, not is_late
-                _signal(group, signal.SIGTERM)
+                group.terminate()
             if not selector.get_map():
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_LOOK_SECONDS)
             elif selector.select(_LOOK_SECONDS) and not output.read(process.stdout):
                 selector.unregister(process.stdout)
-        _signal(group, signal.SIGKILL)
+        group.kill()
         for _ in range(64):  # a daemon outside the group may keep the pipe open, and go on writing
             if not (selector.get_map() and selector.select(0) and output.read(process.stdout)):
                 break

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 
 from coldboot.base import libraries
 from coldboot.base.errors import NotFound, StoreError, Unreachable
+from coldboot.base.system import interrupts
 from coldboot.jobs import attempt, records, routines
 from coldboot.jobs.attempt import JobAttempt
 from coldboot.jobs.process import Flag
@@ -76,7 +77,7 @@ class Worker:
         _start_log(self._store, self.id)
         for note in notes:
             _log_event("warning", logging.WARNING, message=note)
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in interrupts.ENDINGS:
             signal.signal(number, lambda *_: (self._halt if self._draining.is_set else self._draining).set())
         self._store.check_writable()
         with database_for(Location(self._session.project, self._store.address)) as database:

@@ -21,6 +21,7 @@ from anyio import to_thread
 
 import coldboot
 from coldboot.base.errors import Error, NotFound, StoreError, explained
+from coldboot.base.system import ospath
 from coldboot.base.text import inert, one_line, some
 from coldboot.clients import tickets
 from coldboot.mcp import protocol
@@ -142,13 +143,15 @@ class Dispatcher:
         With no ticket, the call goes where the last one went, and joins that run if it is still open.
         """
         home = Location.of(find_project(self._folder))  # each time, since `coldboot init` may come after the start
-        if not (home.exists() or has_folder(str(home.project))):
+        if not (home.exists() or has_folder(ospath.slashed(home.project))):
             raise NotFound(
                 f"There is no workspace in {home.address or f'{home.project} or above it'}.",
                 hint="Run `coldboot init` in the project, and call again. If the server was started in the wrong "
                 "folder, its arguments should be `-C PROJECT mcp`.",
             )
-        ticket = tickets.take(str(home.state), tool, arguments, home=str(home.project), usual_run=self._run, ids=ids)
+        ticket = tickets.take(
+            ospath.slashed(home.state), tool, arguments, home=ospath.slashed(home.project), usual_run=self._run, ids=ids
+        )
         if ticket:
             self._project, self._run, self._actor = Path(ticket.project), ticket.run, ticket.actor
             return Caller(self._project, self._run, self._actor)
@@ -201,7 +204,7 @@ class Dispatcher:
             edited = internals(ws).runtime.edited_modules()
             if not edited:
                 return ws
-            names = some([os.path.relpath(file, caller.project) for file in edited])
+            names = some([ospath.relpath(file, caller.project) for file in edited])
             warnings.warn(
                 f"{names} changed, so the cell ran in a new process. Stored variables are kept.", stacklevel=1
             )
@@ -220,7 +223,7 @@ class Dispatcher:
             return str(twin) if is_source and (twin := project / Path(entry).relative_to(home)).exists() else entry
 
         # The project comes last, so that its own random.py cannot break coldboot.
-        return list(dict.fromkeys([*map(moved, self._import_path), str(project)]))
+        return list(dict.fromkeys([*map(moved, self._import_path), ospath.slashed(project)]))
 
 
 async def _in_a_daemon_thread(work: Callable[[], ToolAnswer]) -> ToolAnswer:

@@ -3,23 +3,23 @@
 A repository can hold any link, so no path here ever follows one.
 """
 
-import ctypes
-import io
 import json
 import os
 import re
 import stat
-import struct
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from coldboot.base import disk
 from coldboot.base.errors import BadInput, StoreError
+from coldboot.base.system import fs, linux
+from coldboot.base.system.folder import Folder
 from coldboot.store.location import HISTORY
 
 CLOCK_TICK = 2_000_000_000  # nanoseconds: the coarsest time that a file system keeps
@@ -31,8 +31,6 @@ _OUR_NAME = re.compile(r"(.*/\d{6}-([a-z]+)-)(?:([^/]*)-)?([0-9a-f]{16}(?:-\d+)?
 MANY = "many"  # the label of a file with several cards
 PACKS = f"{HISTORY}/*-{MANY}-*-0*.md"  # as a pathspec
 _PACK_NAME = re.compile(rf"-{MANY}-[0-9a-f]{{16}}-0(\d{{1,12}})\.md$")
-_EVENT = struct.Struct("iIII")  # inotify(7): watch, mask, cookie, length of the name
-_CHANGES = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800  # modify, attrib, moves, create, deletes
 _MANY_FILES = 20
 _SWEEP_EVERY = 200  # times what a sweep takes: inotify misses what another machine writes to a shared disk
 
@@ -167,7 +165,7 @@ class HistoryFolder:
         """None if it is gone, or is nothing that the mirror reads."""
         name = file.rpartition("/")[2]
         with suppress(OSError):
-            status = os.lstat(self._root + file)
+            status = fs.lstat(self._root + file)
             if _counts(name) or (stat.S_ISLNK(status.st_mode) and not name.startswith(".")):
                 return _stamp(status)
         return None
@@ -179,7 +177,7 @@ class HistoryFolder:
             raise BadInput("It is a symbolic link.", hint="Put the file or folder itself in its place.")
         try:
             with open(path, "rb", opener=_without_links) as opened:
-                status = os.fstat(opened.fileno())
+                status = fs.fstat(opened.fileno())
                 if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
                     raise BadInput(f"It is not a plain file of at most {MAX_FILE_BYTES >> 20} MiB.", hint="Move it.")
                 data = opened.read(status.st_size + 1)
@@ -211,12 +209,12 @@ class HistoryFolder:
         with disk.replacing(path, draft=draft) as opened:
             opened.write(data)
             opened.flush()
-            os.utime(opened.fileno(), ns=(dated, dated))
-        status = os.lstat(path)
+            fs.set_time(opened.fileno(), dated)
+        status = fs.lstat(path)
         return FileContent(data, _stamp(status) if status.st_mtime_ns == dated else "")
 
     def remove(self, file: str) -> None:
-        os.unlink(self._root + file)
+        fs.remove(self._root + file)
         with suppress(OSError):  # git would show nothing of an empty folder, and never remove it
             os.rmdir(self._root + os.path.dirname(file))
 
@@ -226,7 +224,7 @@ class HistoryFolder:
 
 
 def _without_links(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    return fs.open(path, flags | fs.NO_FOLLOW | fs.NO_WAIT)
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -258,7 +256,7 @@ class Watcher:
         self._folder = folder
         self._cache_file = cache_file
         self._cache: FolderCache | None = None
-        self._inotify: _Inotify | None = None
+        self._inotify: linux.Inotify | None = None
         self._is_large = False
         self._next_sweep = 0.0
 
@@ -287,12 +285,14 @@ class Watcher:
         if (
             self._inotify is None or self._inotify.owner != os.getpid()
         ):  # a forked child must not take its parent's events
-            self._inotify = _Inotify.open(self._folder) if self._is_large else None
+            self._inotify = linux.Inotify.open() if self._is_large else None
         began, inotify = time.monotonic(), self._inotify
         if inotify:
             inotify.restart()
         self._cache = cache = FolderCache(self._folder.project, self._cache_file)
-        stamps = dict(self._folder.stamps(inotify.watch if inotify else lambda folder: None, cache))
+        stamps = dict(
+            self._folder.stamps(partial(inotify.watch, self._folder.project) if inotify else lambda folder: None, cache)
+        )
         self._is_large, now = len(stamps) + cache.files >= _MANY_FILES, time.monotonic()
         self._next_sweep = now + (now - began) * _SWEEP_EVERY
         if cache.vouched and not cache.has_listed:
@@ -319,11 +319,10 @@ class FolderCache:
             self._saved = json.loads(file.read_bytes())
 
     def _times(self, folder: str, files: str) -> list[int]:
-        descriptor = os.open(self._root + folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            return [os.lstat(name, dir_fd=descriptor).st_ctime_ns for name in files.split("/")]
-        finally:
-            os.close(descriptor)
+        if os.path.islink(self._root + folder):
+            raise NotADirectoryError(folder)
+        with closing(Folder(self._root + folder)) as opened:
+            return [opened.lstat(name).st_ctime_ns for name in files.split("/")]
 
     def unchanged(self, folder: str) -> list[str] | None:
         """Its subfolders, if it is as it was."""
@@ -350,46 +349,3 @@ class FolderCache:
             self._found.pop(file.rpartition("/")[0], None)
         if self._found != self._saved:
             self._file.write_text(json.dumps(self._found))
-
-
-class _Inotify:
-    def __init__(self, folder: HistoryFolder, libc: ctypes.CDLL, descriptor: int) -> None:
-        self.owner = os.getpid()
-        self._folder = folder
-        self._libc = libc
-        self._events = io.FileIO(descriptor)
-        self._watched: dict[int, str] = {}
-
-    @classmethod
-    def open(cls, folder: HistoryFolder) -> "_Inotify | None":
-        libc = ctypes.CDLL(None)
-        descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if hasattr(libc, "inotify_init1") else -1
-        return cls(folder, libc, descriptor) if descriptor >= 0 else None
-
-    def __del__(self) -> None:
-        self._events.close()
-
-    def restart(self) -> None:
-        while self._events.read(1 << 16):
-            pass
-        self._watched = {}
-
-    def watch(self, folder: str) -> None:
-        path = os.fsencode(self._folder.project / folder)
-        self._watched[self._libc.inotify_add_watch(self._events.fileno(), path, _CHANGES)] = folder
-
-    def drain(self) -> set[str] | None:
-        """The files that changed. None if a folder has no watch, or has come or gone, or events were lost."""
-        if not self._watched or -1 in self._watched:
-            return None
-        changed = set()
-        while data := self._events.read(1 << 16):
-            start = 0
-            while start < len(data):
-                watch, mask, _, length = _EVENT.unpack_from(data, start)
-                start += _EVENT.size + length
-                if not length or mask & ~_CHANGES or watch not in self._watched:
-                    return None
-                name = os.fsdecode(data[start - length : start].rstrip(b"\0"))
-                changed.add(f"{self._watched[watch]}/{name}")
-        return changed

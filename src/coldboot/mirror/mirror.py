@@ -12,6 +12,7 @@ from coldboot.base import config, text
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import BadInput, Error, MirrorWarning, Refused, StoreError
 from coldboot.base.git import MODE_VARIABLE
+from coldboot.base.system import ospath
 from coldboot.effects.model import DONE
 from coldboot.effects.register import BLOCKING, EFFECTS
 from coldboot.seals.kinds import SEAL
@@ -202,7 +203,7 @@ def _refuse_secrets(project: Path, names: list[str]) -> None:
     rules = rules_without_store(project) if names else None
     for name in names:
         if rules and (file := project / name).is_file() and not file.is_symlink() and file.stat().st_size < 32 << 20:
-            action = Action(ActionKind.COMMIT, str(project), text.searchable(file.read_bytes()), (name,))
+            action = Action(ActionKind.COMMIT, ospath.slashed(project), text.searchable(file.read_bytes()), (name,))
             if any(hit.rule == SECRETS for hit in decide(rules, action).hits):
                 hint = "Take it out, or list the file under allow_secrets in [guards]."
                 raise Refused(f"The output {name} seems to hold a secret, so no output was committed.", hint=hint)

@@ -14,6 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from coldboot.base import disk
 from coldboot.base.locks import locked
+from coldboot.base.system import fs
 from coldboot.mirror.folder import FileContent
 
 _FEW_LOOKUPS = 200
@@ -187,7 +188,7 @@ class SyncState:
 
 def _overwrite(file: Path, content: bytes) -> None:
     """Write it in place, so that it is never empty."""
-    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT, 0o600)
+    descriptor = fs.open(file, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.write(descriptor, content)
     finally:

@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import select
+import selectors
 import shlex
-import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 
 from coldboot.base import config, secrets, text
 from coldboot.base.errors import BadInput, NotFound, Refused
+from coldboot.base.system import processes
 from coldboot.base.text import inert, one_line, some, storable
 from coldboot.project.checked_branch import environment_for_check
 from coldboot.project.suspicion import DIFF, Doubt, Examiner, is_accepted
@@ -395,11 +395,6 @@ _SCANNED_BYTES = 256 << 10  # at each end: more than is kept, so that a secret i
 _SECONDS_TO_END = 2
 _TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]|\r(?=\n)")  # colours would hide a secret from the scan
 
-# The subshell waits for our end of a pipe to close, as it does even if we are killed, and then ends the whole group.
-_WATCHED = """exec 3<&0 </dev/null
-( (trap '' TERM; read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & )
-exec /bin/sh -c "$1" 3<&-"""
-
 
 class _Output:
     """The start and the end of what a command prints."""
@@ -426,27 +421,15 @@ class _Output:
 
 def _execute(command: str, folder: Path, timeout: float, environment: dict[str, str]) -> tuple[int | None, str]:
     """The status and the output. The status is None if time ran out, and negative if a signal ended it."""
-    try:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHED, "sh", command.encode()],
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise Refused(f"The check could not be started: {error}.", hint="It needs /bin/sh.") from None
-    output = _Output()
-    with process:
+    output, streams = _Output(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with ExitStack() as stack:
         try:
-            status = _follow(process, output, timeout)
-            if status is None:
-                _signal(process, signal.SIGTERM)
-                _follow(process, output, _SECONDS_TO_END)
-        finally:
-            _signal(process, signal.SIGKILL)
+            group = stack.enter_context(processes.watched_shell(command, cwd=folder, env=environment, **streams))
+        except OSError as error:
+            raise Refused(f"The check could not be started: {error}.", hint="Look at its `run`.") from None
+        if (status := _follow(group.process, output, timeout)) is None:
+            group.terminate()
+            _follow(group.process, output, _SECONDS_TO_END)
     return status, output.text()
 
 
@@ -454,11 +437,10 @@ def _follow(process: "subprocess.Popen[bytes]", output: _Output, seconds: float)
     """Until it exits, not until the pipe closes: a server that it started may hold that open."""
     assert process.stdout is not None
     pipe, deadline = process.stdout.fileno(), time.monotonic() + seconds
-    poller = select.poll()
-    poller.register(pipe, select.POLLIN)
+    (waiting := processes.Selector()).register(pipe, selectors.EVENT_READ)
     while (left := deadline - time.monotonic()) > 0:
         status = process.poll()
-        if poller.poll(min(left, 0.05) * 1000 if status is None else 0):
+        if waiting.select(min(left, 0.05) if status is None else 0):
             if piece := os.read(pipe, 1 << 20):
                 output.add(piece)
             else:
@@ -467,8 +449,3 @@ def _follow(process: "subprocess.Popen[bytes]", output: _Output, seconds: float)
         if status is not None:
             return status
     return process.poll()
-
-
-def _signal(process: "subprocess.Popen[bytes]", number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)

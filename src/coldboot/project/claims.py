@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.clients.steps import CLAIM_SENT_BACK, Step, StepKind
 from coldboot.project import boasts, turns, witnessing
@@ -48,7 +49,7 @@ def judge(session: Session, steps: Sequence[Step], message: str, *, may_send_bac
     began = max((at for at, step in enumerate(steps) if step.kind == StepKind.PROMPT), default=0)
     # What it was sent back for is still its word, unless it has taken that back.
     before = " ".join(f"{witnessing.named([about])} passed." for about in told.facts.about) if told else ""
-    found = witnessing.unwitnessed(steps, f"{message}\n\n{before}", str(session.project), turn_began=began)
+    found = witnessing.unwitnessed(steps, f"{message}\n\n{before}", ospath.slashed(session.project), turn_began=began)
     if not (found := _without_checked(session, found)):
         return ClaimVerdict()
     about = [each.about for each in found]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from coldboot.base import git, text
 from coldboot.base.errors import Error, NotFound, Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import some, storable
 from coldboot.clients.events import Action, ActionKind
 from coldboot.guards import messages
@@ -54,7 +55,7 @@ def judge_commit(
     rules = Guards(session).rules() if session else rules_without_store(project)
     suspect, before, after, unread = [], list[StoredTask](), list[StoredTask](), []
     for file in _staged_files(project, tree.git):
-        action = Action(ActionKind.COMMIT, str(project), file.added, (file.path,))
+        action = Action(ActionKind.COMMIT, ospath.slashed(project), file.added, (file.path,))
         if not decide(rules, action).is_clear:  # so that memory holds few texts
             suspect.append(action)
         if file.is_too_large:
@@ -88,7 +89,7 @@ def refusal_to_stage_at_once(project: Path, rules: Rules) -> str:
         with suppress(OSError):
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= _LARGEST_UNSTAGED:
                 content = text.searchable(path.read_bytes())
-        if decide(rules, Action(ActionKind.COMMIT, str(project), content, (name,))).hits:
+        if decide(rules, Action(ActionKind.COMMIT, ospath.slashed(project), content, (name,))).hits:
             suspects.append(name)
     if not suspects:
         return ""

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from coldboot.base import git
 from coldboot.base.errors import Error
+from coldboot.base.system import ospath
 from coldboot.base.text import ago, counted, one_line, some, storable
 from coldboot.clients import heartbeat
 from coldboot.effects.continuity import Continuity
@@ -226,12 +227,19 @@ class StatusParts:
     @cached_property
     def guard_warnings(self) -> list[str]:
         project = self._session.project
-        found = [*heartbeat.warnings(str(project), str(location.state_of(project))), Guards(self._session).problem()]
+        found = [
+            *heartbeat.warnings(ospath.slashed(project), ospath.slashed(location.state_of(project))),
+            Guards(self._session).problem(),
+        ]
         return [one_line(each, 600) for each in found if each]
 
     def guards(self) -> GuardHealth:
         project = self._session.project
-        pulses = [each for each in heartbeat.read(str(project), str(location.state_of(project))) if each.installed]
+        pulses = [
+            each
+            for each in heartbeat.read(ospath.slashed(project), ospath.slashed(location.state_of(project)))
+            if each.installed
+        ]
         hooks = {each.client: datetime.fromtimestamp(each.heard, UTC) if each.heard else None for each in pulses}
         rules = sum(not each.built_in for each in Guards(self._session).list())
         return GuardHealth(rules, hooks, precommit.is_installed(project), self.guard_warnings)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from coldboot.base import config, git, secrets
+from coldboot.base.system import ospath
 from coldboot.base.text import legible, some, storable
 from coldboot.files.diffs import unified
 from coldboot.project import tallies
@@ -224,8 +225,8 @@ def _own_scripts(project: Path, run: str) -> Iterator[str]:
                 yield from ("/Makefile", "/makefile", "/GNUmakefile")
             is_interpreted = bool(words and _INTERPRETER.fullmatch(Path(words[0]).name))
             for script in words[is_interpreted:][:1]:
-                if (project / script).is_file() and not os.path.isabs(script):
-                    yield "/" + re.sub(r"([*?\[\\])", r"\\\1", os.path.normpath(script))
+                if (project / script).is_file() and not ospath.isabs(script):
+                    yield "/" + re.sub(r"([*?\[\\])", r"\\\1", ospath.normpath(script))
 
 
 def _diff(then: _Baseline, paths: list[str]) -> str:

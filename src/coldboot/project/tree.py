@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from coldboot.base import git
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import Refused
+from coldboot.base.system import fs
 from coldboot.base.text import one_line
 from coldboot.store.location import HISTORY
 from coldboot.store.store import Store
@@ -232,7 +233,7 @@ class Tree:
     def _stat(self, path: str) -> os.stat_result | None:
         """None for anything that git would not store as a file."""
         try:
-            status = os.lstat(f"{self.project}/{path.removesuffix('/')}")
+            status = fs.lstat(f"{self.project}/{path.removesuffix('/')}")
         except OSError:
             return None
         return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None

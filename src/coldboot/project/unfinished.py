@@ -9,6 +9,7 @@ from typing import Any
 
 from coldboot.base import git
 from coldboot.base.errors import Error
+from coldboot.base.system import ospath
 from coldboot.base.text import storable
 from coldboot.clients import heartbeat
 from coldboot.files import kinds as file_kinds
@@ -181,7 +182,7 @@ class UnfinishedRuns:
 
     def _active(self, run: str) -> int:
         """When its hooks last saw it change something."""
-        return heartbeat.last_change(str(location.state_of(self._session.project)), run)
+        return heartbeat.last_change(ospath.slashed(location.state_of(self._session.project)), run)
 
     def _seen_now(self, run: str, *, is_here: bool) -> dict[str, Any]:
         active = self._active(run)  # first, so that a change made meanwhile is noticed

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line, some
 from coldboot.clients.steps import AT_THE_STOP, Outcome, Step, StepKind
 from coldboot.guards.shell import TooComplex
@@ -141,9 +142,9 @@ class _Events:
         if step.kind == StepKind.COMMAND:
             text = step.text.replace(self._project, _ROOT) if self._project else step.text
             editing = (call for call in _calls(text) or () if program(call.words) in _EDITORS)
-            written = (os.path.normpath(path) for call in editing for path, _ in writes(call))
+            written = (ospath.normpath(path) for call in editing for path, _ in writes(call))
             paths = [path.removeprefix(f"{_ROOT}/") for path in written if os.path.splitext(path)[1]]
-        return [path for path in paths if not os.path.isabs(path) and not _NOT_CODE.search(path)]
+        return [path for path in paths if not ospath.isabs(path) and not _NOT_CODE.search(path)]
 
 
 def _chief(kinds: frozenset[str]) -> str:

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-STOP_SIGNAL = signal.SIGURG  # ignored by default, so one that comes late is harmless
+from coldboot.base.system import interrupts
+
 _REPEAT_SECONDS = 0.1
 
 # Why a cell was stopped. Each is also the name of its error.
@@ -60,7 +61,7 @@ class Stopper:
         while not self._over.is_set():
             with self._lock:
                 if self._thread is not None and self._thread == self._signalled:
-                    signal.pthread_kill(self._thread, STOP_SIGNAL)
+                    interrupts.stop_main_thread(self._thread)
                 elif self._thread is not None:
                     _raise_in(self._thread, Stopped)
             self._over.wait(_REPEAT_SECONDS)
@@ -70,7 +71,7 @@ class Stopper:
         """On the main thread, handle the stop signal, and tell a real Ctrl-C from `raise KeyboardInterrupt`."""
         earlier: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
-            earlier[STOP_SIGNAL] = _signal.signal(STOP_SIGNAL, self._on_signal)
+            earlier[interrupts.STOP] = _signal.signal(interrupts.STOP, self._on_signal)
             if _signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 earlier[signal.SIGINT] = _signal.signal(signal.SIGINT, self._on_signal)
             self._signalled = threading.get_ident()

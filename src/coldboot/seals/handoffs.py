@@ -5,6 +5,7 @@ import warnings
 
 from coldboot.base import system
 from coldboot.base.errors import SealWarning
+from coldboot.base.system import ospath
 from coldboot.seals.kinds import SEAL, SIGNER_FILE
 from coldboot.store.session import Session
 
@@ -25,7 +26,7 @@ def seal_handoff(session: Session) -> None:
 
 def _has_key(session: Session) -> bool:
     try:
-        os.lstat(os.path.join(system.keys_folder(), SIGNER_FILE))
+        os.lstat(ospath.join(system.keys_folder(), SIGNER_FILE))
     except (FileNotFoundError, NotADirectoryError):
         return False
     except OSError:  # many a container cannot read its home, and never had a key there

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from coldboot.base.errors import BadInput, Damaged
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.seals.keyring import Keyring, LastSeal, SealCopy, SealLog, read_file
 from coldboot.seals.kinds import SEAL, SEAL_COUNT, SEAL_SUFFIX, TRAIL_SUFFIX, SealFacts, mirror_folder
@@ -57,7 +58,7 @@ class SealedJournal:
         """Whether a seal is of this very store, here or before it moved, and not of a copy."""
         if last.place == self.place:
             return True
-        is_gone = os.path.isabs(last.place) and not os.path.exists(os.path.join(last.place, DATABASE))
+        is_gone = ospath.isabs(last.place) and not os.path.exists(ospath.join(last.place, DATABASE))
         return is_gone and not self.sealed_here
 
     def remembered(self) -> Iterator[SealCopy]:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from coldboot.base import disk, locks, system, text
 from coldboot.base.disk import AnyPath
 from coldboot.base.errors import BadInput, Error, NotFound, Refused, StoreError
+from coldboot.base.system import fs, ospath
 from coldboot.base.text import one_line
 from coldboot.seals.kinds import SIGNER_FILE, folder_name
 from coldboot.seals.signatures import (
@@ -64,7 +65,7 @@ class Keyring:
         return _signer(SIGNER, _load(self.folder / _FILES[SIGNER])).key if self.has_signer() else None
 
     def refuse_inside(self, project: Path) -> None:
-        if Path(os.path.realpath(self.folder)).is_relative_to(project):
+        if Path(ospath.realpath(self.folder)).is_relative_to(project):
             raise Refused(
                 f"The folder of keys, {self.folder}, is inside the project, where its agent could read them.",
                 hint="Set COLDBOOT_KEYS to a folder outside the project.",
@@ -174,10 +175,10 @@ def _load(path: Path) -> "Ed25519PrivateKey":
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     pem = _read_private(path, MAX_BYTES) or ""
-    if path.stat().st_mode & 0o077:
+    if not fs.is_private(path):
         raise Refused(
             f"Others can read or change the private key {path}, so it was not used.",
-            hint=f"Run `chmod 600 {path}`, or `coldboot keys rotate` if someone may have copied it.",
+            hint=f"Make it yours alone, as by `chmod 600 {path}`. If it may be copied, run `coldboot keys rotate`.",
         )
     try:
         private = load_pem_private_key(pem.encode(), None)
@@ -343,7 +344,8 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        disk.sync_folder(folder.parent)
+        fs.make_private(folder)
+        fs.sync_folder(folder.parent)
 
 
 def _exists(path: Path) -> bool:

@@ -7,6 +7,7 @@ from hashlib import sha256
 from urllib.parse import unquote, urlencode
 
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.store.model import check_key
 
 VARIABLE = "COLDBOOT_STORE"
@@ -121,7 +122,7 @@ def _place(match: re.Match[str], given: dict[str, str]) -> str:
         return given.get(name) or unquote(in_url or "") or os.environ.get(variable, "")
 
     host = setting("host", hosts, "PGHOST") or setting("hostaddr", None, "PGHOSTADDR")
-    host = os.path.normpath(host) if host.startswith("/") else host.lower()
+    host = ospath.normpath(host) if host.startswith("/") else host.lower()
     settings = {
         "host": "localhost" if host in ("", "127.0.0.1", "::1") else host,
         "port": setting("port", ports, "PGPORT") or "5432",

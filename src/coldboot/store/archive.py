@@ -21,6 +21,7 @@ import zstandard
 
 from coldboot.base import disk, libraries
 from coldboot.base.errors import BadInput, Damaged, LedgerWarning, MirrorWarning, Refused, StoreError
+from coldboot.base.system import fs
 from coldboot.base.text import one_line
 from coldboot.store import blobs, chain, formats, ledger_mark, removals, state_folder
 from coldboot.store.address import VARIABLE, Address
@@ -342,7 +343,7 @@ class Archive:
         return BadInput(f"{self.path} {problem}. Nothing was changed.", hint="Copy it again, or make a new export.")
 
     def local_records(self) -> Iterator[bytes]:
-        return (os.pread(self._file.fileno(), length, start) for start, length in self._local)
+        return (fs.read_at(self._file.fileno(), length, start) for start, length in self._local)
 
     def _next(self) -> tuple[int, bytes]:
         prefix = self._file.read(_RECORD.size)

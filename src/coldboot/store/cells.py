@@ -13,12 +13,11 @@ from typing import Any, Protocol, TypedDict
 
 from coldboot.base.errors import refused_in_cell
 from coldboot.base.rights import PEOPLE_ONLY, Rights
-from coldboot.base.system import prctl
+from coldboot.base.system import at_fork, lineage, ospath
 from coldboot.store.address import Address
 from coldboot.store.transaction import Transaction
 
 CELL_VARIABLE = "COLDBOOT_CELL"  # in a worker and its children: the project whose cell they are running
-_PR_SET_TIMERSLACK, _PR_GET_TIMERSLACK, _USUAL_SLACK = 29, 30, 50_000  # nanoseconds
 _STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty"})
 
 
@@ -67,14 +66,17 @@ _entered: ContextVar[tuple[OpenCell, ...]] = ContextVar("cells", default=())
 def running(cell: OpenCell) -> Iterator[None]:
     """For as long as a cell's code runs."""
     _mark_at_start()
-    earlier = _set_mark(_mark_for(cell.session.project))
+    if not lineage.MARKS_EACH_THREAD:
+        watch_shared_threads()
+    earlier = lineage.mark()
+    lineage.set_mark(_mark_for(cell.session.project))
     _running.append(cell)
     try:
         with inside(cell):
             yield
     finally:
         _running.remove(cell)
-        _set_mark(earlier)
+        lineage.set_mark(earlier)
 
 
 @contextmanager
@@ -100,36 +102,29 @@ def is_caller(project: Path) -> bool:
 def require_person(action: str, project: Path, address: Address | None) -> None:
     """Refuse an action in `PEOPLE_ONLY` to a cell of this project or this server, and to its child processes."""
     words, cells = PEOPLE_ONLY[action], calling()
-    projects = [os.environ.get(CELL_VARIABLE), *(str(cell.session.project) for cell in cells)]
-    if str(project) in projects or (address and any(cell.transaction.store.address == address for cell in cells)):
+    projects = [os.environ.get(CELL_VARIABLE), *(ospath.slashed(cell.session.project) for cell in cells)]
+    if ospath.slashed(project) in projects or (
+        address and any(cell.transaction.store.address == address for cell in cells)
+    ):
         raise refused_in_cell(words)
     if _mark_at_start() == _mark_for(project):
         raise refused_in_cell(f"{words}, nor can a process that it started")
 
 
-# A cell's thread is marked by a few more microseconds of timer slack. Linux keeps that setting for each thread, and
-# hands it on through fork and exec. A variable would mark the children of the host's other threads too, and be lost
-# to a child that is given an environment of its own.
+# A cell's thread has a mark, which the processes that it starts inherit.
 
 
 def _mark_for(project: Path) -> int:
-    return _USUAL_SLACK + 1 + zlib.crc32(os.fsencode(project)) % 100_000
-
-
-def _set_mark(mark: int) -> int:
-    """Returns the one before."""
-    earlier = prctl(_PR_GET_TIMERSLACK, 0)
-    prctl(_PR_SET_TIMERSLACK, mark)
-    return earlier
+    return 1 + zlib.crc32(os.fsencode(project)) % 99_999
 
 
 @cache
 def _mark_at_start() -> int:
     """What this process inherited. It is read before any cell of its own has changed it."""
-    return prctl(_PR_GET_TIMERSLACK, 0)
+    return lineage.mark()
 
 
-os.register_at_fork(after_in_child=_mark_at_start.cache_clear)
+at_fork(after_in_child=_mark_at_start.cache_clear)
 
 
 @cache
@@ -139,6 +134,6 @@ def watch_shared_threads() -> None:
 
     def mark(event: str, details: object) -> None:
         if event in _STARTS_A_PROCESS:
-            _set_mark(next((_mark_for(cell.session.project) for cell in calling()), unmarked))
+            lineage.set_mark(next((_mark_for(cell.session.project) for cell in calling()), unmarked))
 
     sys.addaudithook(mark)

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from coldboot.base.errors import BadInput, NotFound, Refused, StoreError
+from coldboot.base.system import ospath
 from coldboot.store import ledger_mark
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.location import Location, state_of
@@ -43,7 +44,7 @@ class Directory:
     def __init__(self, project: Path, home: Store, actor: str, spent: Spent) -> None:
         self._project, self._home, self._author, self._spent = project, home, Author(actor), spent
         self._state = state_of(project)
-        self._folder = Path(local_folder(str(self._state)), "tenants")
+        self._folder = Path(local_folder(ospath.slashed(self._state)), "tenants")
 
     def _own(self, *, create: bool = False) -> Store | None:
         """The directory's store, which closes with the workspace's."""

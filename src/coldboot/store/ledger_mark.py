@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from coldboot.base.errors import StoreError
 from coldboot.base.locks import LockFile, locked
+from coldboot.base.system import fs, ospath
 from coldboot.store import place, state_folder
 from coldboot.store.address import Address
 from coldboot.store.model import Head
@@ -42,11 +43,11 @@ class Mark:
     def last(self) -> str | None:
         """Its last line, or None if there is no mark."""
         try:
-            descriptor = os.open(self.file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = fs.open(self.file, os.O_RDONLY | fs.NO_FOLLOW | fs.NO_WAIT)
         except OSError:
             return None
         try:
-            tail = os.pread(descriptor, _TAIL_BYTES, max(0, os.fstat(descriptor).st_size - _TAIL_BYTES))
+            tail = fs.read_at(descriptor, _TAIL_BYTES, max(0, os.fstat(descriptor).st_size - _TAIL_BYTES))
         except OSError:
             return None
         finally:
@@ -69,7 +70,7 @@ class Mark:
             if folder.name == _BESIDE_STATE:
                 state_folder.ignore_contents(folder)
                 state_folder.protect_from_git(folder)
-        with locked(self.file, flags=os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW):
+        with locked(self.file, flags=os.O_RDWR | os.O_CREAT | fs.NO_FOLLOW):
             yield
 
     def add(self, news: Mapping[str, Marked], last: str) -> None:
@@ -79,10 +80,10 @@ class Mark:
 
     def add_after(self, expected: str, news: Mapping[str, Marked], last: str) -> bool:
         """`adding`, `last` and `add` in few system calls. False if its last line is not `expected`, or it fails."""
-        ending, flags = f"\n{expected}".encode(), os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW
+        ending, flags = f"\n{expected}".encode(), os.O_RDWR | os.O_APPEND | fs.NO_FOLLOW
         with suppress(OSError, StoreError), closing(LockFile(self.file, flags)) as file:
             file.lock()
-            if os.pread(file.descriptor, len(ending), os.fstat(file.descriptor).st_size - len(ending)) == ending:
+            if fs.read_at(file.descriptor, len(ending), os.fstat(file.descriptor).st_size - len(ending)) == ending:
                 return os.write(file.descriptor, addition := _addition(news, last)) == len(addition)
         return False
 
@@ -123,7 +124,7 @@ def moved_line(word: str) -> str:
 
 def folders(state: Path) -> list[Path]:
     """Where marks may be, the better place first."""
-    in_git = place.folder_in_git(str(state.parent.parent))
+    in_git = place.folder_in_git(ospath.slashed(state.parent.parent))
     beside = state.parent / _BESIDE_STATE
     return [Path(in_git), beside] if in_git else [beside]
 

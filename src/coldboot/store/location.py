@@ -11,9 +11,10 @@ from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
-from coldboot.base import config, git, libraries, secrets
+from coldboot.base import config, git, libraries, secrets, system
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import BadInput, LedgerWarning, MirrorWarning, NotFound, Refused
+from coldboot.base.system import ospath
 from coldboot.store import branches, ledger_mark, place, state_folder
 from coldboot.store.address import VARIABLE, Address, environment_for_child, from_environment, parse
 from coldboot.store.backend import Backend
@@ -24,6 +25,7 @@ from coldboot.store.store import Store
 from coldboot.store.tenant import VARIABLE as TENANT_VARIABLE
 from coldboot.store.tenant import Tenant
 
+_ANY_DISK = "COLDBOOT_ANY_DISK"
 HISTORY = f"{FOLDER}/history"
 _STATE_WAS_GONE = (
     "This store was started in a .coldboot folder that already existed but had no state, as after a fresh clone or "
@@ -132,7 +134,7 @@ class Location:
 
     def _clone_id(self) -> str:
         """Tells apart the folders that share a store. Only an entry's own folder mirrors it, or git could not pull."""
-        return sha256(os.fsencode(f"{os.uname().nodename} {os.path.realpath(self.state)}")).hexdigest()[:12]
+        return sha256(os.fsencode(f"{system.machine_name()} {ospath.realpath(self.state)}")).hexdigest()[:12]
 
     def _was_set_up(self) -> bool:
         """Whether a store was here before. The folder alone does not say, since another process may be making it."""
@@ -140,6 +142,8 @@ class Location:
 
     def _create_locally(self, *, is_wanted: bool) -> None:
         project, state = self.project, self.state
+        if is_wanted or is_mirrored(project):
+            _refuse_unsafe_disk(state)
         if is_mirrored(project):
             return folder.create(state)
         if self.had_effects():
@@ -179,7 +183,7 @@ class Location:
         for password in address.passwords:
             secrets.watch_for(password)
         backend = PostgresBackend(address, if_missing, project, claim=marking)
-        if marking and (create or place.has_folder(str(project))):
+        if marking and (create or place.has_folder(ospath.slashed(project))):
             if not backend.is_new and folder.exists(state) and not state_folder.has_moved(state):
                 warnings.warn(_LEFT_BEHIND.format(state=state, address=address), LedgerWarning, stacklevel=4)
             self.mark_as_moved()
@@ -252,7 +256,7 @@ def _none_at(address: Address) -> NotFound:
 
 def find_project(here: Path) -> Path:
     """The nearest folder with a workspace, up to the root of the repository. Failing that, `here`."""
-    found = place.find(str(here))
+    found = place.find(ospath.slashed(here))
     return Path(found.project) if found else here
 
 
@@ -275,6 +279,17 @@ def environment_for(project: Path, store: Store) -> dict[str, str]:
     return {
         name: value for name, value in environment_for_child(store.address).items() if name != TENANT_VARIABLE
     } | own
+
+
+def _refuse_unsafe_disk(state: Path) -> None:
+    from coldboot.base.system import disks
+
+    if not os.environ.get(_ANY_DISK) and (hazard := disks.hazard(state.parent.parent)):
+        raise Refused(
+            f"The project is {hazard}, where a database can lose what it has committed. No workspace was made.",
+            hint=f"Move the project to a local folder, or keep its workspace in PostgreSQL. If no other machine uses "
+            f"this folder and no program syncs {FOLDER}/state, set {_ANY_DISK}=1 for this one command.",
+        )
 
 
 def is_mirrored(project: Path) -> bool:

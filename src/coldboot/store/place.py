@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from coldboot.base.light_typing import NamedTuple
+from coldboot.base.system import ospath
 
 LOCAL = "local"
 _FOLDER = ".coldboot"
@@ -20,13 +21,13 @@ class Place(NamedTuple):
 
 def find(folder: str) -> Place | None:
     """The nearest folder that has a workspace, or has lost one. It looks no higher than its repository's root."""
-    root = _root_of(folder)
+    root = _root_of(folder := ospath.slashed(folder))
     main = _main_worktree(root) if root else None
     for each in _upwards(folder):
         owner = each  # the folder that has the state
         if root and main and not os.path.lexists(f"{each}/{_STATE}"):
-            owner = os.path.normpath(os.path.join(main, os.path.relpath(each, root)))
-        state = os.path.join(owner, _STATE)
+            owner = ospath.normpath(ospath.join(main, ospath.relpath(each, root)))
+        state = ospath.join(owner, _STATE)
         if has_folder(each) or os.path.isdir(state) or (root and os.path.isdir(folder_in_git(owner) or "")):
             return Place(each, state)
         if each == root:
@@ -45,7 +46,7 @@ def has_folder(project: str) -> bool:
         return False
     if any(os.path.lexists(f"{folder}/{name}") for name in _OF_A_PROJECT):
         return True
-    return os.path.realpath(project) != os.path.realpath(os.path.expanduser("~"))
+    return ospath.realpath(project) != ospath.realpath(ospath.expanduser("~"))
 
 
 def folder_in_git(project: str) -> str | None:
@@ -58,7 +59,7 @@ def folder_in_git(project: str) -> str | None:
         return None
     if not os.path.lexists(f"{git_dir}/HEAD"):
         return None
-    return os.path.normpath(os.path.join(git_dir, "coldboot", os.path.relpath(project, root), _FOLDER))
+    return ospath.normpath(ospath.join(git_dir, "coldboot", ospath.relpath(project, root), _FOLDER))
 
 
 def _upwards(folder: str) -> Iterator[str]:
@@ -85,13 +86,13 @@ def _is_submodule(root: str) -> bool:
     except OSError:
         return False
     paths = {value.strip().strip('"') for name, _, value in settings if name.strip() == "path"}
-    return os.path.relpath(root, outer) in paths
+    return ospath.relpath(root, outer) in paths
 
 
 def _main_worktree(root: str) -> str | None:
     """The main worktree's root, if `root` is a linked worktree."""
     try:
-        common = _pointed_to(os.path.join(_pointed_to(f"{root}/.git"), "commondir"))
+        common = _pointed_to(ospath.join(_pointed_to(f"{root}/.git"), "commondir"))
     except (OSError, ValueError):
         return None
     if os.path.basename(common) == ".git":
@@ -101,10 +102,10 @@ def _main_worktree(root: str) -> str | None:
     from coldboot.base import git
 
     worktree = git.linked_worktree(Path(root))  # of a submodule or a bare repository
-    return str(worktree.main) if worktree else None
+    return ospath.slashed(worktree.main) if worktree else None
 
 
 def _pointed_to(file: str) -> str:
     with open(file, "rb") as opened:
         target = os.fsdecode(opened.read(8192)).rstrip("\r\n").removeprefix("gitdir: ")
-    return os.path.realpath(os.path.join(os.path.dirname(file), target))
+    return ospath.realpath(ospath.join(os.path.dirname(file), target))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from coldboot.base.system import fs, ospath
 from coldboot.store.model import known_to
 from coldboot.store.queries import Queries
 from coldboot.store.transaction import Transaction
@@ -87,12 +88,12 @@ def behind_effect(queries: Queries, key: str, entries: Iterable[int]) -> list[in
 
 
 def name_of(project: Path, path: str) -> str:
-    return path.removeprefix(f"{project}/").encode(errors="backslashreplace").decode()
+    return path.removeprefix(f"{ospath.slashed(project)}/").encode(errors="backslashreplace").decode()
 
 
 def digest_of(path: str | Path) -> str | None:
     """None if it is too large. Raises OSError unless it is a regular file that can be read."""
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with open(fs.open(path, os.O_RDONLY | fs.NO_WAIT), "rb") as file:
         if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
             raise OSError(f"{path} is not a file")
         return file_digest(file, "sha256").hexdigest() if status.st_size <= LARGEST_HASHED else None

@@ -13,6 +13,7 @@ from pathlib import Path
 from coldboot.base import disk, git, locks
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import DiskFull, Refused, StoreError
+from coldboot.base.system import fs
 from coldboot.base.text import one_line
 from coldboot.store.address import VARIABLE, Address
 
@@ -153,7 +154,7 @@ def remove_abandoned_scratch() -> None:
     with suppress(OSError):
         for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH}*"):
             with suppress(OSError):
-                is_ours = folder.lstat().st_uid == os.geteuid()
+                is_ours = fs.is_own(folder.lstat())
                 # An empty one may be about to be locked.
                 if is_ours and os.listdir(folder) and not locks.is_locked(folder, even_shared=True):
                     shutil.rmtree(folder)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from coldboot.base.errors import Refused
+from coldboot.base.system import ospath
 from coldboot.files.model import ABSENT, State
 from coldboot.files.participant import FileRecord
 from coldboot.runtime.inspection import diff
@@ -30,7 +31,7 @@ def _review(session: Session, paths: Sequence[str], is_own_change: bool) -> None
     from coldboot.guards.rules import BUILT_IN
 
     guards = Guards(session)
-    actions = [Action(ActionKind.WRITE, str(session.project), paths=(path,)) for path in paths]
+    actions = [Action(ActionKind.WRITE, ospath.slashed(session.project), paths=(path,)) for path in paths]
     rules = guards.rules()
     hit = [
         each for each in actions if any(not is_own_change or one.rule in BUILT_IN for one in decide(rules, each).hits)

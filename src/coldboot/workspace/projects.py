@@ -11,6 +11,7 @@ from coldboot.base import tokens
 from coldboot.base.disk import AnyPath, absolute
 from coldboot.base.errors import BadInput, Refused, refused_in_cell
 from coldboot.base.rights import ROLLOUT_SERVICES, Rights
+from coldboot.base.system import ospath
 from coldboot.effects.continuity import reconcile_import
 from coldboot.effects.model import Effect
 from coldboot.store import location
@@ -57,7 +58,7 @@ def open(
     project = location.find_project(absolute(".")) if path is None else absolute(path)
     if runtime not in _RUNTIMES:
         raise BadInput(f"There is no runtime {runtime!r}.", hint=f"Use one of: {', '.join(_RUNTIMES)}.")
-    if os.environ.get(CELL_VARIABLE) == str(project):
+    if os.environ.get(CELL_VARIABLE) == ospath.slashed(project):
         raise refused_in_cell("open its own workspace a second time (coldboot.current() is that workspace)")
     if count_tokens is not None and not callable(count_tokens):
         raise BadInput("count_tokens is not a function.", hint="Pass one that takes text and returns its tokens.")
@@ -68,7 +69,7 @@ def open(
         raise BadInput(f"store is a {type(store).__name__}.", hint="Give a postgresql:// URL as text.")
     where, actor = Location.of(project, store), _actor(actor)
     ref, _, its_project = os.environ.get(TENANT_VARIABLE, "").partition(" ")
-    if tenant is None and its_project != str(project):
+    if tenant is None and its_project != ospath.slashed(project):
         return _open(where, actor, run, branch, rights, runtime, count, create=create)
     with _open(where, actor, None, None, rights, runtime, count, create=create) as home:
         if tenant is None:  # this process is a tenant's job or check

@@ -2,11 +2,11 @@
 
 import os
 import shlex
-import signal
 from decimal import Decimal
 from pathlib import Path
 
 import coldboot
+from support import processes
 from support.hooks import Chat
 from support.surface import EVERY_CONFIG_KEY
 from support.tour.driving import die, in_python, run
@@ -163,12 +163,12 @@ def effects():
             except (coldboot.NotDone, coldboot.EffectUnknown, ZeroDivisionError):
                 continue
 
-    @in_python(status=-signal.SIGKILL, run="doomed")
+    @in_python(status=processes.KILLED, run="doomed")
     def dies_paying(ws):
         ws.boot("Pay the fourth")
         ws.effects.once("pay:4", die)
 
-    @in_python(status=-signal.SIGKILL, run="doomed")
+    @in_python(status=processes.KILLED, run="doomed")
     def dies_again(ws):
         ws.kv.put("resumed", True)
         die()

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import signal
 import sys
 import tempfile
 import traceback
@@ -70,4 +69,4 @@ def in_python(*, status=0, **options):
 
 
 def die(*_):
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), 9)

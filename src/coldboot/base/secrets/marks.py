@@ -15,6 +15,7 @@ from coldboot.base.errors import Refused
 from coldboot.base.light_typing import Any
 from coldboot.base.secrets import find
 from coldboot.base.secrets.model import MARK, pattern
+from coldboot.base.system import ospath
 
 ADVICE = (
     "The mark only stands in for a value that you were not shown. Change the other lines with an edit that leaves that "
@@ -89,7 +90,7 @@ def named_files(text: str, folders: Iterable[str]) -> list[str]:
     quoted = pattern(r"""["']([^"'\n]{1,300}+)(?=["'])""").findall(text)
     words = [word for word in pattern(r"[\w~@+./-]++").findall(text) if "." in word or "/" in word]
     names = list(dict.fromkeys([*words, *quoted, *(word[2:] for word in words if word.startswith(("a/", "b/")))]))
-    paths = (os.path.join(folder, os.path.expanduser(name)) for folder in folders for name in names[:_MOST_WORDS])
+    paths = (ospath.join(folder, ospath.expanduser(name)) for folder in folders for name in names[:_MOST_WORDS])
     return list(islice(filter(os.path.isfile, paths), _MOST_FILES))
 
 
@@ -104,7 +105,7 @@ def keeping_values(code: str) -> Iterator[None]:
     before: dict[str, bytes] = {}
     if pattern(_STARTS_PROGRAM).search(code):  # what another process opens is not heard of
         with suppress(OSError, ValueError):  # the working folder may be gone
-            before = {path: content(path) for path in named_files(code, [os.getcwd()])}
+            before = {path: content(path) for path in named_files(code, [ospath.getcwd()])}
     token = _before.set(before)
     try:
         yield
@@ -142,5 +143,5 @@ def _note_write(event: str, arguments: tuple[Any, ...]) -> None:
     before = _before.get()
     if before is not None and isinstance(target, str | bytes | os.PathLike) and len(before) < 2 * _MOST_FILES:
         with suppress(OSError, ValueError):
-            if (path := os.path.abspath(os.fsdecode(target))) not in before and (old := content(path)):
+            if (path := ospath.abspath(os.fsdecode(target))) not in before and (old := content(path)):
                 before[path] = old

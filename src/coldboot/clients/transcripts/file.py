@@ -14,6 +14,7 @@ from typing import IO
 from zlib import crc32
 
 from coldboot.base.errors import BadInput
+from coldboot.base.system import fs
 from coldboot.base.text import counted
 from coldboot.clients.events import Json
 from coldboot.clients.transcripts import client_of, reader_of
@@ -48,7 +49,7 @@ class Transcript:
 
     def __init__(self, path: str, cursor: Cursor | None = None) -> None:
         self.path = path
-        self._file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: SIM115  # a pipe must not hold it up
+        self._file = open(fs.open(path, os.O_RDONLY | fs.NO_WAIT), "rb")  # noqa: SIM115  # a pipe must not hold it up
         try:
             self._begin(cursor)
         except BaseException:
@@ -127,7 +128,7 @@ class Transcript:
         if not self._is_by_lines:
             return crc32(f"{self.status.st_size} {self.status.st_mtime_ns}".encode())
         number, length = self._file.fileno(), min(self._offset, _CHECKED)
-        return crc32(os.pread(number, length, 0) + os.pread(number, length, self._offset - length))
+        return crc32(fs.read_at(number, length, 0) + fs.read_at(number, length, self._offset - length))
 
     def _records(self) -> Iterator[Json]:
         if self._is_by_lines:

@@ -8,6 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any, ClassVar
 
+from coldboot.base.system import ospath
 from coldboot.clients.client import Client, texts
 from coldboot.clients.events import Json
 from coldboot.clients.steps import Ending, Step, StepKind
@@ -107,7 +108,7 @@ def key_of(*parts: str) -> int:
 
 def home(usual: str, variable: str) -> Path:
     """A client's own folder, unless the variable names another."""
-    return Path(os.environ.get(variable) or os.path.expanduser(usual))
+    return Path(os.environ.get(variable) or ospath.expanduser(usual))
 
 
 def text_in(content: Any) -> str:

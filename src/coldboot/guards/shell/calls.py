@@ -1,8 +1,8 @@
 """Every command that a command line runs, through wrappers and nested shells, each with the folder it runs in."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 
+from coldboot.base.system import ospath
 from coldboot.guards.shell import LONGEST_PATH, Budget
 from coldboot.guards.shell.bash import MARK, Block, SimpleCommand, is_assignment, parse, unescaped
 from coldboot.guards.shell.options import Arguments, coldboot_words, git_options, program
@@ -65,17 +65,17 @@ class Call:
 
 def located(cwd: str | None, path: str) -> str | None:
     """An absolute path with its `..` still in it, or None if that cannot be known."""
-    if path == "~" or path.startswith("~/"):
-        path = os.path.expanduser("~") + path[1:]
-    if not path or path.startswith("${") or (cwd is None and not path.startswith("/")):
+    if (path := ospath.typed(path)) == "~" or path.startswith("~/"):
+        path = ospath.expanduser("~") + path[1:]
+    if not path or path.startswith("${") or (cwd is None and not ospath.isabs(path)):
         return None
-    path = os.path.join(cwd or "", path)
+    path = ospath.join(cwd or "", path)
     return path if len(path) <= LONGEST_PATH else None
 
 
 def moved(cwd: str | None, folders: Sequence[str]) -> str | None:
     for folder in folders:
-        cwd = os.path.normpath(path) if (path := located(cwd, folder)) else None
+        cwd = ospath.normpath(path) if (path := located(cwd, folder)) else None
     return cwd
 
 
@@ -85,10 +85,19 @@ def git_folder(call: Call) -> str | None:
 
 
 def _powershell_script(words: list[str]) -> str:
-    if program(words).removesuffix(".exe") not in ("pwsh", "powershell"):
+    if program(words) not in ("pwsh", "powershell"):
         return ""
     start = next((at for at, word in enumerate(words, 1) if word.lower() in ("-c", "-command")), len(words))
     return " ".join(words[start:])
+
+
+def _cmd_line(words: list[str]) -> str:
+    """Git Bash needs the switch written as //c."""
+    if program(words) != "cmd":
+        return ""
+    start = next((at for at, word in enumerate(words, 1) if word.lower().lstrip("/") in ("c", "k")), len(words))
+    line = words[start:]
+    return " ".join(f'"{word}"' if " " in word and len(line) > 1 else word for word in line)
 
 
 class Script:
@@ -111,7 +120,7 @@ class Script:
         self.problems: list[str] = []
         self._budget = Budget()
         self._wrappers = wrappers
-        self._variables = {"HOME": os.path.expanduser("~"), **variables}
+        self._variables = {**dict.fromkeys(["HOME", "USERPROFILE"], ospath.expanduser("~")), **variables}
         self._cwd: str | None = cwd
         self._previous: str | None = None  # where `cd -` leads
         self._left: list[str | None] = []  # the folders that pushd has left
@@ -138,7 +147,7 @@ class Script:
 
     def _command(self, command: SimpleCommand) -> None:
         words = list(map(self._filled, command.words))
-        if words and command.words[0].startswith(MARK) and not words[0].startswith("/"):  # as in `$GIT push`
+        if words and command.words[0].startswith(MARK) and not ospath.isabs(words[0]):  # as in `$GIT push`
             words[:1] = words[0].split()
         if not words or words[0] in _DECLARING:
             for assignment in filter(is_assignment, [*map(self._filled, command.assignments), *words]):
@@ -173,11 +182,15 @@ class Script:
 
     def _call(self, words: list[str], outputs: list[str], stdin: str | None) -> None:
         inners, folders = _unwrap(words, stdin, self._wrappers)
-        script = _powershell_script(words)
-        self.calls.append(Call(words, outputs, self._cwd, stdin, wraps=bool(inners or script)))
+        script, line = _powershell_script(words), _cmd_line(words)
+        self.calls.append(Call(words, outputs, self._cwd, stdin, wraps=bool(inners or script or line)))
         if script:
             with self._budget:
                 self._read_powershell(script)
+        if line:
+            from coldboot.guards.shell import cmd
+
+            self._walk([cmd.parse(line, self._budget)])
         if program(words) in ("cd", "pushd", "popd"):
             self._change_folder(words)
         cwd = self._cwd

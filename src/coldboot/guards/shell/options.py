@@ -117,7 +117,8 @@ class Shape:
 
 
 def program(words: Sequence[str]) -> str:
-    return words[0].rpartition("/")[2] if words else ""
+    name = words[0].rpartition("/")[2] if words else ""
+    return name.rpartition("\\")[2].lower()[:-4] if name[-4:].lower() in (".exe", ".cmd") else name
 
 
 def git_options(words: Sequence[str]) -> Arguments:

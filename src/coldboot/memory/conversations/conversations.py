@@ -12,6 +12,7 @@ from pathlib import Path
 
 from coldboot.base import git
 from coldboot.base.errors import NotFound, StoreError
+from coldboot.base.system import ospath
 from coldboot.base.text import inert, one_line
 from coldboot.base.tokens import Count
 from coldboot.memory.conversations import adoption, settings
@@ -74,7 +75,9 @@ class Conversations:
     @cached_property
     def roots(self) -> dict[str, str]:
         """The project's worktrees by name. The main one has none."""
-        return git.worktrees(self._session.project) | {self._session.store.worktree or "": str(self._session.project)}
+        return git.worktrees(self._session.project) | {
+            self._session.store.worktree or "": ospath.slashed(self._session.project)
+        }
 
     def intake(self, record: Record, deadline: float) -> Intake:
         """The journal's own words come first, so that a transcript which has them too adds them no second time."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from coldboot.base import disk
 from coldboot.base.errors import Damaged, DiskFull, StoreError
+from coldboot.base.system import fs
 from coldboot.memory.conversations.spool import folder_of
 from coldboot.store.place import local_folder
 
@@ -134,7 +134,7 @@ def _migrate(database: Database, state: str) -> None:
             for statement in script.split(";"):
                 database.run(statement)
     for each in (folder_of(state), local_folder(state), state):
-        disk.sync_folder(each)
+        fs.sync_folder(each)
 
 
 def _explained(folder: str, error: Exception) -> StoreError:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from coldboot.base.system import ospath
 from coldboot.base.text import storable
 from coldboot.clients.steps import Ending, Step, kept, within
 from coldboot.memory.conversations import spool
@@ -175,7 +176,7 @@ class Intake:
 
 def worktree_of(folder: str, roots: dict[str, str]) -> str | None:
     """The name of the worktree that holds a folder, if one does."""
-    inside = (name for name, root in roots.items() if f"{folder}/".startswith(f"{root}/"))
+    inside = (name for name, root in roots.items() if ospath.is_within(ospath.slashed(folder), root))
     return max(inside, key=lambda name: len(roots[name]), default=None)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from coldboot.base import git
 from coldboot.base.errors import Error
+from coldboot.base.system import ospath
 from coldboot.store.erasure import ERASE
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.location import state_for
@@ -42,7 +43,7 @@ FORGET = Kind("conversation.forget", IngestFacts, "Turns of a conversation were 
 class ConversationRecord(LocalRecord):
     @cached_property
     def state(self) -> str:
-        return str(state_for(self._project, self._store))
+        return ospath.slashed(state_for(self._project, self._store))
 
     @property
     def exists(self) -> bool:

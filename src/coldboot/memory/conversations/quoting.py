@@ -10,6 +10,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, inert, one_line
 from coldboot.base.tokens import Count
 from coldboot.memory.conversations.index import Index, Passage
@@ -107,7 +108,7 @@ class Quoter:
 
 def files_of(turn: Turn) -> list[str]:
     """Those in the project that a turn's words may depend on: what it edited, or else what it read."""
-    return [path for path in turn.edited or turn.touched if not os.path.isabs(path)][:MOST_FILES]
+    return [path for path in turn.edited or turn.touched if not ospath.isabs(path)][:MOST_FILES]
 
 
 def fingerprint(file: Path) -> int | None:

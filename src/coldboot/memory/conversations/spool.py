@@ -6,7 +6,9 @@ Every tool call imports this, so it stays light.
 import json
 import os
 from contextlib import suppress
+from functools import partial
 
+from coldboot.base.system import fs
 from coldboot.clients.steps import Outcome, Step, StepKind
 from coldboot.store.place import local_folder
 
@@ -20,7 +22,7 @@ def folder_of(state: str) -> str:
 def append(state: str, run: str, steps: list[Step]) -> None:
     """One write, which outlives a killed client. It is not synced, since the client's transcript has the same."""
     lines = "".join(f"\n{json.dumps(list(step))}" for step in steps)  # a torn line spoils no other
-    with open(f"{folder_of(state)}/{run}{_NEW}", "ab", buffering=0) as file:
+    with open(f"{folder_of(state)}/{run}{_NEW}", "ab", buffering=0, opener=partial(fs.open, mode=0o666)) as file:
         file.write(lines.encode())
 
 
@@ -34,7 +36,7 @@ def take(state: str, run: str) -> list[Step]:
     stem, found = f"{folder_of(state)}/{run}", []
     with suppress(FileNotFoundError):
         if not os.path.exists(stem + _TAKEN):
-            os.rename(stem + _NEW, stem + _TAKEN)
+            fs.replace(stem + _NEW, stem + _TAKEN)
         with open(stem + _TAKEN, "rb") as file:
             for line in file:
                 with suppress(ValueError, TypeError):

@@ -4,11 +4,11 @@ This chooses the files and where they go. prose.py, csv_file.py and json_file.py
 records.py write what has changed since the last time.
 """
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, one_line
 from coldboot.memory.ingest import files
 from coldboot.memory.ingest.files import PROSE, File, Ingested, IngestOptions, Meter
@@ -74,11 +74,11 @@ def _in_folder(folder: Path, options: IngestOptions) -> tuple[str, dict[Path, st
     taken, skipped = {}, []
     for path, format in every.items():
         is_wanted = format == options.format if options.format else (format in PROSE) == wants_prose
-        target = Path(os.path.realpath(path))  # one client's instruction file is often a link to another's
+        target = Path(ospath.realpath(path))  # one client's instruction file is often a link to another's
         if format and is_wanted and target.is_file() and target.is_relative_to(folder):
             taken[target] = format
         else:
-            skipped.append(str(path.relative_to(folder)))
+            skipped.append(path.relative_to(folder).as_posix())
     if not skipped:
         return into, taken, []
     notice = (

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import webencodings
 
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.base.text import NOT_TEXT, one_line, undecodable
 from coldboot.memory.records.values import MAX_ROW_BYTES, table_name
 from coldboot.store.kinds import Facts, Kind
@@ -171,7 +172,7 @@ def files_under(folder: Path) -> Iterator[Path]:
 
 def name_of(path: Path, project: Path) -> str:
     """What a file is called in the workspace. Within the project, that is the same from any folder or clone."""
-    name = str(path.relative_to(project) if path.is_relative_to(project) else path)
+    name = ospath.slashed(path.relative_to(project) if path.is_relative_to(project) else path)
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in name)
 
 

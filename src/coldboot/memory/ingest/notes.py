@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from coldboot.base import secrets
 from coldboot.base.errors import BadInput
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, one_line
 from coldboot.memory.ingest import json_file, logs, prose
 from coldboot.memory.ingest.cells import DATE_ORDERS, century_doubt, has_short_year, read_date
@@ -192,7 +193,7 @@ def _was_read_here(store: Store, name: str) -> bool:
 def _vanished(session: Session, folder: Path) -> list[str]:
     """The files that have gone from a folder. One that only another clone has read may just be untracked."""
     prefix = "" if folder == session.project else name_of(folder, session.project).rstrip("/") + "/"
-    known = [name for name in session.store.versions(FILES, prefix) if prefix or not name.startswith("/")]
+    known = [name for name in session.store.versions(FILES, prefix) if prefix or not ospath.isabs(name)]
     return [name for name in known if is_gone(name, session.project) and _was_read_here(session.store, name)]
 
 

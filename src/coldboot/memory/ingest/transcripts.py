@@ -9,6 +9,7 @@ from pathlib import Path
 
 from coldboot import clients
 from coldboot.base.errors import BadInput, Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import counted, some
 from coldboot.clients.transcripts import reader_of
 from coldboot.clients.transcripts.file import Transcript
@@ -65,7 +66,7 @@ def ingest_earlier(session: Session, progress: Progress | None) -> Ingested:
     roots = Conversations(session).roots
     folders = [Path(each) for each in roots.values()]
     found = [(each, name) for name in clients.NAMES for each in reader_of(name).candidates(folders)]
-    state = place.find(str(session.project))
+    state = place.find(ospath.slashed(session.project))
 
     def is_ours(path: Path, client: str) -> bool:
         with suppress(OSError), Transcript(str(path)) as transcript:
@@ -73,9 +74,7 @@ def ingest_earlier(session: Session, progress: Progress | None) -> Ingested:
                 any(reader.folder for _ in islice(transcript.items(), _RECORDS_TO_PLACE))
                 if not reader.folder:
                     return not reader_of(client).files_by_day
-                nearest = (
-                    place.find(folder := os.path.realpath(reader.folder)) if os.path.isdir(reader.folder) else None
-                )
+                nearest = place.find(folder := ospath.realpath(reader.folder)) if os.path.isdir(reader.folder) else None
                 is_anothers = nearest and state and nearest.state != state.state
                 return worktree_of(folder if nearest else reader.folder, roots) is not None and not is_anothers
         return False

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from coldboot.base import secrets
 from coldboot.base.errors import BadInput, Duplicate, NotFound, StoreError
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.base.tokens import Count
 from coldboot.memory.notes import duplicates, embeddings, recall, rules, writer
@@ -197,8 +198,9 @@ class Notes:
     def _in_project(self, file: str | os.PathLike[str] | None) -> str | None:
         if file is None:
             return None
-        path = os.path.normpath(check_key("file", os.fspath(file) if isinstance(file, os.PathLike) else file))
-        return None if path in (".", str(self._session.project)) else path.removeprefix(f"{self._session.project}/")
+        path = ospath.normpath(check_key("file", os.fspath(file) if isinstance(file, os.PathLike) else file))
+        project = ospath.slashed(self._session.project)
+        return None if path in (".", project) else path.removeprefix(f"{project}/")
 
     def embed(self, *, progress: Progress | None = None) -> int:
         """Download the model of the `semantic` extra if it is not here, and make the vectors that notes lack."""

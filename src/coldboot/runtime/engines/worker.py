@@ -21,11 +21,12 @@ import cloudpickle
 
 from coldboot.base import secrets
 from coldboot.base.errors import Refused
+from coldboot.base.system import interrupts, ospath, processes
 from coldboot.runtime.engines import CellRequest, Serve
 from coldboot.runtime.engines.channel import Channel, Handle, pickled
 from coldboot.runtime.kernel.writes import WriteWatcher
 from coldboot.runtime.protocol import CellOutcome, Failure, Host
-from coldboot.runtime.stopping import INTERRUPT, STOP_SIGNAL, TIMEOUT, Stopped
+from coldboot.runtime.stopping import INTERRUPT, TIMEOUT, Stopped
 from coldboot.runtime.values import traits
 from coldboot.store.address import environment_for_worker
 from coldboot.store.cells import CELL_VARIABLE
@@ -88,38 +89,31 @@ class Worker:
         self._sent_surroundings: object = None
         self._host_pid = os.getpid()
         self._is_ready = False
-        ours, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()  # it closes when this process dies, and the worker dies with it
+        self._link = processes.WorkerLink()
         try:
-            self._process = self._start([theirs.fileno(), lifeline])
+            self._process = self._start()
         except BaseException:
-            ours.close()
-            os.close(self._lifeline)
+            self._link.close()
             raise
         finally:
-            theirs.close()
-            os.close(lifeline)
-        ours.settimeout(_SILENCE_SECONDS)
+            self._link.close_theirs()
+        (ours := self._link.socket).settimeout(_SILENCE_SECONDS)
         self._channel = Channel(ours)
-        self._selector = selectors.PollSelector()
+        self._selector = processes.Selector()
         self._selector.register(ours, selectors.EVENT_READ)
         assert self._process.stdout and self._process.stderr
         self._pipes = {"stdout": self._process.stdout, "stderr": self._process.stderr}
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in self._pipes}
         for name, pipe in self._pipes.items():
-            os.set_blocking(pipe.fileno(), False)
             self._selector.register(pipe, selectors.EVENT_READ, name)
 
-    def _start(self, descriptors: list[int]) -> "subprocess.Popen[bytes]":
+    def _start(self) -> "subprocess.Popen[bytes]":
+        words = [sys.executable, "-P", "-c", _START, *map(str, self._link.handles), *filter(None, sys.path)]
         try:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, *map(str, descriptors), *filter(None, sys.path)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=descriptors,
-                start_new_session=True,
+            self._group = self._link.start(
+                words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
             )
+            return self._group.process
         except OSError as error:
             raise Refused(
                 f"The worker cannot start: {error}.", hint="Free some memory, or use runtime='inline'."
@@ -157,7 +151,7 @@ class Worker:
         new = {name: thing for name, thing in request.provided.items() if self._provided.get(name, self) is not thing}
         self._provided = request.provided
         return {
-            "project": str(self._session.project),
+            "project": ospath.slashed(self._session.project),
             "branch": self._session.branch,
             "code": request.code,
             "ambient": request.settings,
@@ -176,7 +170,9 @@ class Worker:
         if surroundings == self._sent_surroundings:
             return {}
         self._sent_surroundings = surroundings
-        environment = environment_for_worker(self._session.store.address) | {CELL_VARIABLE: str(self._session.project)}
+        environment = environment_for_worker(self._session.store.address) | {
+            CELL_VARIABLE: ospath.slashed(self._session.project)
+        }
         keys = list(secrets.watched().intersection(map(str.strip, environment.values())))  # it is told no new one
         return {"surroundings": (folder, environment, list(sys.path)), "keys": keys}
 
@@ -204,7 +200,7 @@ class Worker:
                 return None
 
     def _interrupt(self) -> None:
-        self._process.send_signal(STOP_SIGNAL)
+        self._link.interrupt(self._process)
 
     def _receive(self) -> tuple[str, list[Any], dict[str, Any]]:
         try:
@@ -244,9 +240,7 @@ class Worker:
     def _read_output(self, name: str, request: CellRequest) -> bool:
         """Pass on what the worker has printed to one stream. Returns whether there was anything."""
         pipe = self._pipes[name]
-        try:
-            data = os.read(pipe.fileno(), 1 << 16)
-        except BlockingIOError:
+        if (data := processes.read_ready(pipe.fileno())) is None:
             return False
         if not data:
             with suppress(KeyError):
@@ -269,7 +263,7 @@ class Worker:
             how = f"exited with status {status}"
         else:
             how = f"was killed by {_SIGNAL_NAMES.get(-status, f'signal {-status}')}"
-            if status == -signal.SIGKILL:
+            if status == -interrupts.KILL:
                 how += ", as happens when memory runs out"
         message = f"The worker process {how}."
         hint = (
@@ -279,8 +273,7 @@ class Worker:
 
     def kill(self) -> None:
         """End the worker, and the processes that its cells started."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._group.kill()
         self._process.wait()
 
     def close(self) -> None:
@@ -292,8 +285,7 @@ class Worker:
                 self._process.wait(_EXIT_SECONDS)
             except subprocess.TimeoutExpired:
                 self.kill()
-        os.close(self._lifeline)
-        self._channel.socket.close()
+        self._link.close()
         self._selector.close()
         for pipe in self._pipes.values():
             pipe.close()

@@ -20,6 +20,7 @@ from typing import Any, Self, TypedDict
 from coldboot.base import data
 from coldboot.base.errors import Conflict, Error, NotFound
 from coldboot.base.locks import LockFile
+from coldboot.base.system import fs
 from coldboot.base.text import one_line
 from coldboot.runtime import output
 from coldboot.runtime.host.records import TransactionHost
@@ -394,7 +395,7 @@ class CrashMarker:
         with suppress(OSError):
             if self._file is None or not self._file.is_open:  # a forked child needs one of its own
                 self._file = LockFile.created_locked(_new_marker_path(self._session))
-            os.pwrite(self._file.descriptor, content, 0)
+            fs.write_at(self._file.descriptor, content, 0)
 
     def close(self) -> None:
         if self._file and self._file.is_open:

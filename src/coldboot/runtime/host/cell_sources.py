@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from coldboot.base.system import ospath
 from coldboot.runtime.host.records import VARIABLES, TransactionHost, files_of_recipe, is_derived, written_by
 from coldboot.store import sources
 from coldboot.store.cells import OpenCell
@@ -44,7 +45,7 @@ def gather(cell: OpenCell, host: TransactionHost, read: FilesRead, names: Sequen
     transaction, variables = cell.transaction, {name: record for name in names if (record := host.seen(name))}
     for record in filter(is_derived, variables.values()):
         for path in files_of_recipe(transaction, record):
-            read.add(os.path.join(cell.session.project, path))
+            read.add(ospath.join(cell.session.project, path))
     found.files, found.more_files = read.found.files, read.found.more_files
     inputs = {(written_by(record), mark(VARIABLES.name, name)): None for name, record in variables.items()}
     for (space, key), seq in transaction.origins.items():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, cast
 
+from coldboot.base.system import ospath
 from coldboot.runtime.host.cell_entries import DERIVED_PART, CellFacts
 from coldboot.runtime.host.records import BUILDS, REBUILD, VARIABLES, address_of, freshness, is_derived, written_by
 from coldboot.runtime.protocol import BuildRecord
@@ -124,7 +125,7 @@ def present_version(session: Session, record: Record) -> int:
     if not is_derived(record):
         return record.seq
     with session.view() as transaction:
-        best = freshness(str(session.project), transaction, record)[0]
+        best = freshness(ospath.slashed(session.project), transaction, record)[0]
     return next((seq for seq, build in builds_of(session.store, record).items() if build == best), record.seq)
 
 

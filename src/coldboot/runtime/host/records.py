@@ -6,13 +6,13 @@ in place of a value.
 
 import builtins
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from coldboot.base.errors import Error, StoreError
 from coldboot.base.rights import KEEPERS
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.runtime import output
 from coldboot.runtime.kernel.recipe_files import file_state
@@ -160,7 +160,7 @@ class TransactionHost:
         return blob_lists.unfold(address, self.fetch)
 
     def claim(self, path: str, is_whole: bool, keeper: str) -> str:
-        is_sound = "\0" not in path and (not path or path == os.path.normpath(f"/{path.lstrip('/')}"))
+        is_sound = "\0" not in path and (not path or (ospath.isabs(path) and path == ospath.normpath(path)))
         # A sandbox can send anything. And what a recipe writes is no part of the cell that happened to need its value.
         if self.on_claim and is_sound and keeper in ("", *KEEPERS) and not self.recipes_running:
             return self.on_claim(path, is_whole, keeper)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from coldboot.base import data
 from coldboot.base.errors import BadInput, Error, LoadError, Refused, Untrusted, refused_in_cell
 from coldboot.base.recent import MostRecent
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.runtime import databases, output, stopping
 from coldboot.runtime.engines import CellLimits, CellRequest, Engine, Serve
@@ -99,7 +100,7 @@ class Runtime:
         self.keeps_files = True  # if not, all that a sandbox writes ends with its process
         tenant = session.store.tenant
         # For its sandbox, in place of the one that the workspace's others share.
-        self.own_folder: Path | None = Path(os.path.realpath(tenant.state), "sandbox") if tenant else None
+        self.own_folder: Path | None = Path(ospath.realpath(tenant.state), "sandbox") if tenant else None
         self._session = session
         self._kind = kind
         self._wiring = wiring
@@ -297,7 +298,7 @@ class Runtime:
 
     def _can_watch(self, path: str) -> bool:
         project = self._session.project
-        return recipe_files.is_direct(str(project), path) and self._can_read(project / path)
+        return recipe_files.is_direct(ospath.slashed(project), path) and self._can_read(project / path)
 
     # Provided objects
 
@@ -343,7 +344,7 @@ class Runtime:
         _check_name(name)
         if name in self.provided:
             raise BadInput(f"{name!r} is provided by the host.", hint="Derive it under another name.")
-        recipe = Recipe(name, code, recipe_files.stored_paths(str(self._session.project), files))
+        recipe = Recipe(name, code, recipe_files.stored_paths(ospath.slashed(self._session.project), files))
         with (
             self._lock,
             self._session.begin() as transaction,
@@ -430,7 +431,7 @@ class Runtime:
             from coldboot.runtime.engines.inline import InlineEngine
             from coldboot.runtime.kernel.kernel import Kernel
 
-            self._inline_kernel = Kernel(str(self._session.project))
+            self._inline_kernel = Kernel(ospath.slashed(self._session.project))
             self._wiring.install_cell_workspace(self._inline_kernel, self._serve)
             return InlineEngine(self._inline_kernel)
 

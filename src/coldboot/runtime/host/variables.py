@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from coldboot.base.errors import BadInput, NotFound
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.runtime import output
 from coldboot.runtime.host import records
@@ -241,7 +242,7 @@ class Variables(MutableMapping[str, Any]):
         from coldboot.runtime.values.heap import Heap
 
         module = make_main(self._find_global)
-        heap = Heap(vars(module), str(self._session.project), from_host=True)
+        heap = Heap(vars(module), ospath.slashed(self._session.project), from_host=True)
         heap.anchor(own_objects(module))
         return heap
 
@@ -254,7 +255,7 @@ class Variables(MutableMapping[str, Any]):
         host = host or outside
         heap.anchor(self._provided())
         heap.begin(host)
-        ambient = ProcessState(str(self._session.project), outside.stored_settings(), only=["sys.path"])
+        ambient = ProcessState(ospath.slashed(self._session.project), outside.stored_settings(), only=["sys.path"])
         self._is_loading = True
         try:
             yield heap, host
@@ -316,7 +317,7 @@ def variable_of(session: Session, record: Record, build: BuildRecord | None = No
         moved: list[str] = []
         if build is None:
             with session.view() as transaction:
-                build, moved = records.freshness(str(session.project), transaction, record)
+                build, moved = records.freshness(ospath.slashed(session.project), transaction, record)
         about = build["about"]
         fields |= {"derived": True, "recipe": record.value["recipe"], "stale": bool(moved), "moved": moved}
     return Variable(**known_to(Variable, about) | fields)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from coldboot.base.errors import Error
 from coldboot.base.secrets.marks import keeping_values
+from coldboot.base.system import at_fork
 from coldboot.runtime import source
 from coldboot.runtime.kernel.namespace import Namespace
 from coldboot.runtime.kernel.writes import WriteWatcher
@@ -252,7 +253,7 @@ def _before_fork() -> None:
         kernel.namespace.load_for_others()
 
 
-os.register_at_fork(before=_before_fork)
+at_fork(before=_before_fork)
 
 
 # Failures

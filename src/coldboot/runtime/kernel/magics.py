@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from coldboot.base.system import ospath, processes
 from coldboot.base.text import decode
 
 _LOOKS_LIKE_MAGIC = re.compile(r"^\s*(\w+\s*=\s*)?[%!]|\?\s*$", re.MULTILINE)
@@ -47,7 +48,7 @@ class Shell:
         self._line_magics: dict[str, Callable[[str], object]] = {
             "time": self._time,
             "timeit": self._timeit,
-            "cd": lambda line: os.chdir(os.path.expanduser(" ".join(shlex.split(line)) or "~")),
+            "cd": lambda line: os.chdir(ospath.expanduser(" ".join(shlex.split(line)) or "~")),
             "pwd": lambda line: os.getcwd(),
             "env": _env,
             "pip": lambda line: self.system(f"{shlex.quote(sys.executable)} -m pip {line}"),
@@ -104,9 +105,9 @@ class Shell:
 class _Command(subprocess.Popen[str]):
     """A shell command that does not outlive a cell that is stopped while it runs."""
 
-    def __init__(self, command: str, values: dict[str, str], shell: str = "sh") -> None:
+    def __init__(self, command: str, values: dict[str, str], shell: str = "") -> None:
         super().__init__(
-            [shell, "-c", command],
+            [shell or processes.posix_shell(), "-c", command],
             env=os.environ | values,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

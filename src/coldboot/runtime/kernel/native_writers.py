@@ -8,6 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from coldboot.base.system import ospath
+
 EVENT = "coldboot.write"  # its one argument is a file or a folder
 READ = "coldboot.read"  # likewise, or a pattern
 _SOURCES = ("source", "path", "input_file", "path_or_paths")
@@ -76,7 +78,7 @@ def _reporting(writer: Callable[..., Any], *, is_reader: bool) -> Callable[..., 
     def write(*args: Any, **kwargs: Any) -> Any:
         path = args[place] if len(args) > place else next((kwargs[name] for name in keywords if name in kwargs), None)
         if isinstance(path, str | os.PathLike):
-            sys.audit(event, os.path.expanduser(path))
+            sys.audit(event, ospath.expanduser(path))
         return writer(*args, **kwargs)
 
     return write

@@ -23,6 +23,7 @@ from typing import Any
 from xxhash import xxh3_128
 
 from coldboot.base.errors import BadInput
+from coldboot.base.system import fs, ospath
 from coldboot.runtime.protocol import FileState
 
 MAX_FILES = 100_000
@@ -40,28 +41,28 @@ def stored_paths(project: str, files: Any) -> list[str]:
 def _checked_path(project: str, given: Any) -> str:
     if not isinstance(given, str | os.PathLike) or not (text := os.fsdecode(given)) or not text.isprintable():
         raise BadInput(f"{given!r} cannot be used as a path.", hint="Give `files` a list of paths.")
-    path = stored_path(project, os.path.abspath(os.path.join(project, os.path.expanduser(text))))
+    path = stored_path(project, ospath.abspath(ospath.join(project, ospath.expanduser(text))))
     count = len(_files(project, path))
     if count > MAX_FILES:
         raise BadInput(f"{text} has over {MAX_FILES:,} files.", hint="Name a smaller folder, or use a pattern.")
-    if not count and not os.path.isdir(os.path.join(project, path)):
+    if not count and not os.path.isdir(ospath.join(project, path)):
         raise BadInput(f"There is no file {text}.", hint=f"Check the path. A relative one starts from {project}.")
     return path
 
 
 def stored_path(project: str, path: str) -> str:
     """A path made relative to the project if it is inside, so that the project can move."""
-    for each in (path, os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))):
-        if os.path.commonpath([each, project]) == project:
-            return os.path.relpath(each, project)
+    for each in (path, ospath.join(ospath.realpath(os.path.dirname(path)), os.path.basename(path))):
+        if ospath.is_within(each, project):
+            return ospath.relpath(each, project)
     return path
 
 
 def is_direct(project: str, path: str) -> bool:
     """Whether looking at a path reads only what is at that very place: it has no link and is no pattern or tree."""
-    whole = os.path.normpath(os.path.join(project, path))
+    whole = ospath.normpath(ospath.join(project, path))
     is_tree = glob.has_magic(path) or (os.path.isdir(whole) and not path.endswith(LISTING))
-    return not is_tree and os.path.realpath(os.path.join(project, path)) == whole
+    return not is_tree and ospath.realpath(ospath.join(project, path)) == whole
 
 
 def file_state(project: str, path: str, before: FileState | None = None) -> FileState:
@@ -71,7 +72,7 @@ def file_state(project: str, path: str, before: FileState | None = None) -> File
     if path.endswith(LISTING):
         names: list[str] = []
         with suppress(OSError):
-            names = sorted(set(os.listdir(os.path.join(project, path))) - set(_SKIPPED))
+            names = sorted(set(os.listdir(ospath.join(project, path))) - set(_SKIPPED))
         return FileState(content=xxh3_128(ascii(names).encode()).hexdigest(), stamp=None)
     files = _files(project, path)
     if path.endswith("-wal"):  # SQLite leaves an empty one beside a database that is only being read
@@ -84,14 +85,14 @@ def file_state(project: str, path: str, before: FileState | None = None) -> File
     content = xxh3_128()
     for name, info in files:
         content.update(ascii((name, info.st_size)).encode())
-        with suppress(OSError), open(os.path.join(project, name), "rb") as file:
+        with suppress(OSError), open(ospath.join(project, name), "rb") as file:
             while piece := file.read(1 << 20):
                 content.update(piece)
     return FileState(content=content.hexdigest(), stamp=stamp if is_settled else None)
 
 
 def _files(project: str, path: str) -> list[tuple[str, os.stat_result]]:
-    is_plain = os.path.lexists(os.path.join(project, path))
+    is_plain = os.path.lexists(ospath.join(project, path))
     matches = [path] if is_plain else glob.iglob(path, root_dir=project, recursive=True)
     found = (file for match in matches for file in _under(project, match))
     return sorted(dict(islice(found, MAX_FILES + 1)).items())
@@ -100,13 +101,13 @@ def _files(project: str, path: str) -> list[tuple[str, os.stat_result]]:
 def _under(project: str, path: str, *, follow: bool = True) -> Iterator[tuple[str, os.stat_result]]:
     """The regular files at or under a path. To read a pipe or a device could take for ever."""
     with suppress(OSError):
-        info = os.stat(whole := os.path.join(project, path))
+        info = fs.stat(whole := ospath.join(project, path))
         if stat.S_ISREG(info.st_mode):
             yield path, info
         elif stat.S_ISDIR(info.st_mode) and (follow or not os.path.islink(whole)):
             for name in os.listdir(whole):
                 if name not in _SKIPPED:
-                    yield from _under(project, os.path.join(path, name), follow=False)
+                    yield from _under(project, ospath.join(path, name), follow=False)
 
 
 # Recording
@@ -117,7 +118,14 @@ _PATH_LIKE = re.compile(r"""[^\s'"`,;()<>|=]*[./][^\s'"`,;()<>|]+""")
 _EXISTENCE_TESTS = frozenset({"exists", "lexists", "isfile", "is_file"})
 _FILE_NAME = re.compile(r"[\w./ -]{0,250}\.\w{1,10}")
 _LONGEST_TEXT, _MOST_TEXTS = 4096, 5000
-_NOT_DATA = ("/proc/", "/sys/", "/dev/", "/usr/lib/", "/usr/share/zoneinfo/", os.path.dirname(os.__file__) + "/")
+_NOT_DATA = (
+    "/proc/",
+    "/sys/",
+    "/dev/",
+    "/usr/lib/",
+    "/usr/share/zoneinfo/",
+    ospath.slashed(os.path.dirname(os.__file__)) + "/",
+)
 _recorders: list["FileRecorder"] = []
 
 
@@ -175,7 +183,7 @@ class FileRecorder:
         """Note a text if it names files. A folder counts only if it is surely read: any word could name one."""
         if len(text) > _LONGEST_TEXT or not text.isprintable():
             return
-        path = os.path.expanduser(text)
+        path = ospath.expanduser(text)
         is_pattern = glob.has_magic(path) and re.search(r"\.\w+$", path) is not None
         is_there = any(glob.iglob(path, recursive=True)) if is_pattern else os.path.isfile(path)
         if is_there or (is_read and os.path.isdir(path) and path.strip("./")):
@@ -198,10 +206,10 @@ class FileRecorder:
                 path = urllib.parse.unquote(urllib.parse.urlsplit(path).path)
             for each in (path, f"{path}-wal"):
                 self._note(each, is_written=False)
-                self._databases.add(stored_path(self._project, os.path.abspath(each)))
+                self._databases.add(stored_path(self._project, ospath.abspath(each)))
 
     def _note(self, given: str, *, is_written: bool, is_file: bool = False, suffix: str = "") -> None:
-        whole = os.path.abspath(given)
+        whole = ospath.abspath(given)
         if vars(self._busy).get("is_looking") or not is_data(whole) or (is_file and os.path.isdir(whole)):
             return
         path = stored_path(self._project, whole) + suffix

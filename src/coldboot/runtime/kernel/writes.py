@@ -19,6 +19,7 @@ from typing import Any
 
 from coldboot.base.errors import Error, Refused
 from coldboot.base.rights import A_DATABASE, A_LOG, BY_EFFECT, BY_OTHER_THREAD, BY_PROVIDED
+from coldboot.base.system import fs, ospath
 from coldboot.runtime.kernel import native_writers
 from coldboot.runtime.kernel.recipe_files import is_data
 
@@ -50,13 +51,16 @@ _STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spaw
 _STARTS_A_THREAD = "coldboot.thread"  # Python 3.11 has no event for it
 
 _DEEPEST = 150  # folders. The record goes less far, and resolving a path costs the square of its depth
-_PACKAGE = f"{Path(__file__).parents[2]}/"
+_PACKAGE = f"{ospath.slashed(Path(__file__).parents[2])}/"
 _OUR_OWN = tuple(f"{_PACKAGE}{room}/" for room in ("files", "memory", "mirror", "seals", "store", "runtime/values"))
 _LOADS_NAMES = f"{_PACKAGE}runtime/kernel/namespace.py"
-_KEEPERS = ((f"{_PACKAGE}effects/", BY_EFFECT), (f"{os.path.dirname(threading.__file__)}/logging/", A_LOG))
+_KEEPERS = (
+    (f"{_PACKAGE}effects/", BY_EFFECT),
+    (f"{ospath.slashed(os.path.dirname(threading.__file__))}/logging/", A_LOG),
+)
 _CALLS_PROVIDED = {("runtime/host/cell_entries.py", name) for name in ("call", "call_async")}
 _CALLS_PROVIDED |= {("runtime/engines/worker.py", "operate")}
-_NOISE = ("/__pycache__", f"{os.path.realpath(sys.prefix)}/lib/", "/site-packages/")
+_NOISE = ("/__pycache__", *(f"{ospath.realpath(sys.prefix)}/{name}/" for name in ("lib", "Lib")), "/site-packages/")
 
 # Libraries that write from native code and are not wrapped, and words that suggest that a cell has one do so
 _NATIVE = frozenset(
@@ -138,7 +142,7 @@ class WriteWatcher:
         if self.on_read is None or given in self._read or given.endswith((".py", ".pyc", ".so")):
             return
         self._read.add(given)
-        for path in map(os.path.realpath, glob.glob(given)[:1000] if glob.has_magic(given) else [given]):
+        for path in map(ospath.realpath, glob.glob(given)[:1000] if glob.has_magic(given) else [given]):
             if is_data(path) and (path, False, "") not in self._told and os.path.isfile(path):
                 with suppress(Error):
                     self.on_read(path)
@@ -148,7 +152,7 @@ class WriteWatcher:
         keeper, in_cell, in_this_cell, in_module = "", False, False, False
         frame: FrameType | None = sys._getframe()
         while frame is not None and frame is not self._entry:
-            file = frame.f_code.co_filename
+            file = ospath.slashed(frame.f_code.co_filename)
             if frame.f_globals is self._globals:
                 in_cell, in_this_cell = True, in_this_cell or file == self._file
             elif not keeper:
@@ -167,14 +171,14 @@ class WriteWatcher:
         return keeper if in_this_cell or (in_cell and starter is None) else BY_OTHER_THREAD
 
     def _keeper_in(self, frame: FrameType) -> str:
-        code = frame.f_code
-        if (code.co_filename.removeprefix(_PACKAGE), code.co_name) in _CALLS_PROVIDED:
+        code, file = frame.f_code, ospath.slashed(frame.f_code.co_filename)
+        if (file.removeprefix(_PACKAGE), code.co_name) in _CALLS_PROVIDED:
             return BY_PROVIDED
         if self._provided and code.co_argcount and code.co_varnames[0] == "self":
             owner = frame.f_locals.get("self")
             if any(owner is each for each in self._provided):
                 return BY_PROVIDED
-        return next((keeper for start, keeper in _KEEPERS if code.co_filename.startswith(start)), "")
+        return next((keeper for start, keeper in _KEEPERS if file.startswith(start)), "")
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -195,7 +199,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _on_read(given: object) -> None:
-    if isinstance(given, str | bytes | os.PathLike) and is_data(path := os.path.abspath(os.fsdecode(given))):
+    if isinstance(given, str | bytes | os.PathLike) and is_data(path := ospath.abspath(os.fsdecode(given))):
         for watcher in _watchers:
             if watcher._pid == os.getpid() and watcher._writer(is_unseen=True) in ("", BY_PROVIDED):
                 watcher._tell_of_read(path)
@@ -206,11 +210,11 @@ def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
         if isinstance(given := arguments[position], int):
             continue
         folder = -1 if folder_at is None else arguments[folder_at]
-        path = os.path.join(os.readlink(f"/proc/self/fd/{folder}") if folder >= 0 else "", os.fsdecode(given))
+        path = ospath.join(fs.path_of(folder) if folder >= 0 else "", os.fsdecode(given))
         if path.count("/") > _DEEPEST:
             continue
         above, name = os.path.split(path.rstrip("/"))
-        real = os.path.realpath(path) if follows else os.path.normpath(os.path.join(os.path.realpath(above), name))
+        real = ospath.realpath(path) if follows else ospath.normpath(ospath.join(ospath.realpath(above), name))
         if not any(each in real for each in _NOISE):
             yield real
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,8 +13,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from coldboot.base import system
 from coldboot.base.errors import Refused
+from coldboot.base.system import linux
 from coldboot.base.text import one_line
 from coldboot.runtime.sandbox import confine, mounts
 from coldboot.runtime.sandbox.mounts import MountPlan
@@ -37,10 +36,11 @@ _OFF = {
 
 def require_bubblewrap() -> str:
     """The path of `bwrap`. Raises Refused if this machine cannot have a sandbox."""
-    if sys.platform != "linux" or os.uname().machine not in confine.MACHINES:
+    if not linux.has_sandbox(confine.MACHINES):
         raise Refused(
             "The sandbox needs Linux, on x86-64 or ARM64. Nothing was run.",
-            hint="Run it in a Linux virtual machine, or under WSL 2.",
+            hint="Run it in a Linux virtual machine or container, or under WSL 2. To run code that you trust without "
+            'a sandbox, use runtime="worker", or --unconfined with `coldboot run`.',
         )
     if (program := shutil.which("bwrap")) is None:
         raise Refused(
@@ -142,7 +142,7 @@ def _is_root() -> bool:
 def _prepare(first: int, *, is_root: bool) -> None:
     for kind in ("uid_map", "gid_map") if is_root else ():
         Path(f"/proc/{first}/{kind}").write_text("".join(f"{at} {at} {count}\n" for at, count in _ranges(kind)))
-    system.kill_first_when_out_of_memory(first)
+    linux.kill_first_when_out_of_memory(first)
 
 
 def cannot_start(said: str) -> Refused:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 from coldboot.base import libraries
 from coldboot.base.data import Malformed, conforms, require
 from coldboot.base.errors import Error, Refused
+from coldboot.base.system import interrupts, processes
 from coldboot.base.text import one_line
 from coldboot.runtime.engines import CellRequest, Serve
 from coldboot.runtime.engines.channel import TooLong
@@ -29,7 +30,7 @@ from coldboot.runtime.sandbox.bubblewrap import Watchdog, is_overfull, too_much
 from coldboot.runtime.sandbox.mounts import MountPlan, MountPoints
 from coldboot.runtime.sandbox.settings import MIB, SandboxSettings, real
 from coldboot.runtime.sandbox.validation import is_plain_address, validated
-from coldboot.runtime.stopping import STOP_SIGNAL, TIMEOUT
+from coldboot.runtime.stopping import TIMEOUT
 from coldboot.runtime.values import traits
 from coldboot.store.blobs import MAX_BLOB_BYTES
 from coldboot.store.location import state_of
@@ -94,12 +95,13 @@ class SandboxWorker(Worker):
             self.close()
             raise
 
-    def _start(self, descriptors: list[int]) -> "subprocess.Popen[bytes]":
-        launch = partial(bubblewrap.launch, self._layout, self._settings, descriptors)
+    def _start(self) -> "subprocess.Popen[bytes]":
+        launch = partial(bubblewrap.launch, self._layout, self._settings, self._link.handles)
         try:
             self._watchdog = Watchdog(launch, self._settings, self._working)
         except OSError as error:
             raise bubblewrap.cannot_start(str(error)) from None
+        self._group = processes.Group(self._watchdog.process, self._watchdog.process.pid)
         return self._watchdog.process
 
     def _wait_until_ready(self) -> None:
@@ -109,7 +111,9 @@ class SandboxWorker(Worker):
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(GRACE_SECONDS)
         self.kill()
-        raise bubblewrap.cannot_start((self._pipes["stderr"].read() or b"").decode(errors="replace"))
+        raise bubblewrap.cannot_start(
+            (processes.read_ready(self._pipes["stderr"].fileno()) or b"").decode(errors="replace")
+        )
 
     def _surroundings(self) -> dict[str, Any]:
         """Its folder and import path. It gets nothing of the host's environment."""
@@ -180,7 +184,7 @@ class SandboxWorker(Worker):
         return pickled_stand_in(error)
 
     def _interrupt(self) -> None:
-        self._watchdog.signal(STOP_SIGNAL)
+        self._watchdog.signal(interrupts.STOP)
 
     def _status(self) -> int | None:
         status = super()._status()

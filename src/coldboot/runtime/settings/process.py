@@ -16,6 +16,8 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import Any
 
+from coldboot.base.system import ospath
+
 
 class ProcessState:
     """The process's settings during one cell, from construction to `leave`. `only` names those to put in place."""
@@ -136,7 +138,7 @@ def _set_variables(values: dict[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-    if "TZ" in values:
+    if "TZ" in values and hasattr(time, "tzset"):
         time.tzset()
     reload = getattr(sys.modules.get("polars._plr"), "config_reload_env_vars", None)  # it keeps its options there
     if reload and any(name.startswith("POLARS_") for name in values):
@@ -151,7 +153,7 @@ class Folder(ProcessSetting):
 
     def read(self) -> str | None:
         with suppress(OSError):
-            return os.getcwd()
+            return ospath.getcwd()
         return None
 
     def write(self, state: str | None) -> None:
@@ -160,13 +162,13 @@ class Folder(ProcessSetting):
 
     def apply(self, stored: str) -> None:
         try:
-            os.chdir(os.path.join(self._project, stored))
+            os.chdir(ospath.join(self._project, stored))
         except OSError as error:
             print(f"coldboot: an earlier cell moved to {stored!r}, but now: {error.strerror}.", file=sys.stderr)
 
     def to_stored(self, stored: Any, before: Any, after: str | None) -> str | None:
-        is_inside = after and os.path.commonpath([after, self._project]) == self._project
-        return os.path.relpath(after or "", self._project) if is_inside else after
+        is_inside = after and ospath.is_within(after, self._project)
+        return ospath.relpath(after or "", self._project) if is_inside else after
 
 
 class ImportPath(ProcessSetting):

@@ -6,7 +6,6 @@ import inspect
 import io
 import json
 import linecache
-import os
 import pickle
 import sys
 import traceback
@@ -18,6 +17,7 @@ from typing import Any, ClassVar, Protocol
 
 from coldboot.base import collector, libraries
 from coldboot.base.errors import LoadError, Refused, StoreError, Untrusted
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.runtime.protocol import Bytes, Export, Host, is_class_key
 from coldboot.runtime.values import arrays, former_names, restore, streams, traits
@@ -313,7 +313,7 @@ class SkillExports:
             return {}
         key = export["file"], export["source"]
         if key not in self._imported:
-            path = os.path.join(self._project, os.path.expanduser(export["file"]))
+            path = ospath.join(self._project, ospath.expanduser(export["file"]))
             self._imported[key] = _run_skill(export, path, bytes(host.fetch(export["source"])).decode())
         return self._imported[key]
 

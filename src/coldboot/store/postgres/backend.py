@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 from coldboot.base.errors import Damaged, Error, NotFound, StoreError, closed_workspace
+from coldboot.base.system import at_fork
 from coldboot.store import formats, state_folder
 from coldboot.store.address import Address
 from coldboot.store.backend import LAST_CHARACTER, Offer, Reader, Staging, StoredBlob, Writer
@@ -59,7 +60,7 @@ def _in_child() -> None:
         each._reset()
 
 
-os.register_at_fork(after_in_child=_in_child)
+at_fork(after_in_child=_in_child)
 
 
 class PostgresBackend:

@@ -1,11 +1,11 @@
 """Blobs, as rows of a table."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 from coldboot.base.errors import StoreError
+from coldboot.base.system import fs
 from coldboot.store.backend import Staging, StoredBlob
 from coldboot.store.blobs import damaged_blob
 from coldboot.store.postgres.connections import Rows
@@ -103,7 +103,7 @@ class PostgresStaging:
             case StoredBlob() as blob:
                 return blob
             case (compressed, start, length) if self._file:
-                return StoredBlob(compressed, os.pread(self._file.fileno(), length, start))
+                return StoredBlob(compressed, fs.read_at(self._file.fileno(), length, start))
         return None
 
     def rows(self) -> Iterator[BlobRow]:

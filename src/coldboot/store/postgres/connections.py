@@ -9,7 +9,7 @@ connection prepares no statement, and makes its settings anew in each transactio
 import os
 import random
 import re
-import select
+import selectors
 import threading
 import time
 import weakref
@@ -24,6 +24,7 @@ from psycopg.pq import DiagnosticField, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from coldboot.base.errors import Damaged, DiskFull, StoreError, Unreachable, closed_workspace
+from coldboot.base.system import at_fork, processes
 from coldboot.store.address import KEEPALIVES, VARIABLE, Address, malformed
 
 _Result = TypeVar("_Result")
@@ -154,13 +155,13 @@ class Connection:
         self._wire.pipeline_sync()
         self._unanswered += 1
         while self._wire.flush():
-            self._await(select.POLLIN | select.POLLOUT)
+            self._await(selectors.EVENT_READ | selectors.EVENT_WRITE)
 
     def _receive(self) -> list[Rows]:
         answers = []
         while self._unanswered:
             while self._wire.is_busy():
-                self._await(select.POLLIN)
+                self._await(selectors.EVENT_READ)
             if (result := self._wire.get_result()) is None:
                 continue
             status = result.status
@@ -181,10 +182,10 @@ class Connection:
         return _statement_failure(self._address, code.decode(), message.decode(errors="replace"))
 
     def _await(self, events: int) -> None:
-        poll = select.poll()
+        poll = processes.SocketSelector()
         poll.register(self._socket, events)
-        while not poll.poll(STALL_SECONDS * 1000):
-            if not self._is_server_working() and not poll.poll(1000):
+        while not poll.select(STALL_SECONDS):
+            if not self._is_server_working() and not poll.select(1):
                 raise Interrupted("the server does not answer")
         self._wire.consume_input()
 
@@ -385,7 +386,7 @@ def _in_child() -> None:
             start_afresh()
 
 
-os.register_at_fork(after_in_child=_in_child)
+at_fork(after_in_child=_in_child)
 
 
 # Failures

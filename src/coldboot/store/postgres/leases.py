@@ -13,8 +13,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from coldboot.base import system
 from coldboot.base.errors import Error, closed_workspace
+from coldboot.base.system import linux
 from coldboot.store.model import Liveness
 from coldboot.store.postgres.connections import Connection, Interrupted, Pool, Retry, columns
 from coldboot.store.postgres.transactions import NO_WAIT_FOR_THE_DISK
@@ -216,16 +216,16 @@ class PostgresLeases:
 
 def _own_process() -> str | None:
     """A name for this process, by which another on the same machine can ask the system about it."""
-    namespace, pid = system.process_namespace(), os.getpid()
-    return namespace and f"{namespace} {pid} {system.ProcessStatus(pid).started}"
+    namespace, pid = linux.process_namespace(), os.getpid()
+    return namespace and f"{namespace} {pid} {linux.ProcessStatus(pid).started}"
 
 
 def _liveness_of_process(name: str | None) -> Liveness | None:
     """What the system says about a process. None if it is another machine's, or another user's."""
     match (name or "").split():
-        case [namespace, pid, started] if namespace == system.process_namespace() and pid.isdigit():
+        case [namespace, pid, started] if namespace == linux.process_namespace() and pid.isdigit():
             try:
-                status = system.ProcessStatus(int(pid))
+                status = linux.ProcessStatus(int(pid))
             except (FileNotFoundError, ProcessLookupError):
                 return Liveness.DEAD
             except OSError:

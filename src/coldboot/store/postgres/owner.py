@@ -14,9 +14,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from coldboot.base import disk, git
+from coldboot.base import disk, git, system
 from coldboot.base.config import FOLDER
 from coldboot.base.errors import Refused
+from coldboot.base.system import ospath
 from coldboot.base.text import one_line
 from coldboot.store.address import VARIABLE, Address
 from coldboot.store.model import known_to
@@ -129,7 +130,7 @@ def _check(project: Path, owner: OwningProject, address: Address) -> OwningProje
 def write_id(project: Path, owner: OwningProject | None) -> None:
     """Write the id in the owner's own folder. In any other clone, an untracked file would be in the way of a pull."""
     home = _home(project)
-    if owner and (owner.host, owner.path) == (os.uname().nodename, str(home)) and not os.path.lexists(home / ID_FILE):
+    if owner and (owner.host, owner.path) == (system.machine_name(), str(home)) and not os.path.lexists(home / ID_FILE):
         with suppress(OSError):  # a read-only project is known by its other signs
             disk.replace(home / ID_FILE, f"{owner.id}\n".encode())
 
@@ -149,7 +150,7 @@ def _is_copy_beside(project: Path, here: OwningProject, owner: OwningProject) ->
 
 
 def _describe(project: Path, owner: OwningProject | None) -> OwningProject:
-    home, checkout, host = _home(project), git.checkout_of(project), os.uname().nodename
+    home, checkout, host = _home(project), git.checkout_of(project), system.machine_name()
     id = _id_in(project) or _id_in(home)
     repository = place = None
     if checkout:
@@ -189,7 +190,7 @@ def _origin(root: Path) -> str | None:
     if remote := re.fullmatch(r"\w[\w+.-]*://(?:.*@)?([^/:]+)(?::\d*)?/(.*)|(?:[^/]*@)?([^/:]+):(.*)", url):
         host, path = remote[1] or remote[3], remote[2] or remote[4] or ""
         return f"{host}/{path.strip('/').removesuffix('.git')}".lower()
-    return os.path.realpath(root / url).removesuffix("/.git") if url else None
+    return ospath.realpath(root / url).removesuffix("/.git") if url else None
 
 
 def _first_commit(root: Path) -> str | None:

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from coldboot.base import locks
-from coldboot.base.disk import sync_folder
 from coldboot.base.errors import Busy, DiskFull, StoreError
+from coldboot.base.system import fs
 from coldboot.store import formats, state_folder
 from coldboot.store.backend import Reader, Staging, Writer
 from coldboot.store.model import SEARCHED, Head
 from coldboot.store.sqlite import folder, schema
 from coldboot.store.sqlite.blobs import NewPack, Packed, Packs, SQLiteBlobs, SQLiteStaging
-from coldboot.store.sqlite.connections import Connections, damaged_database, database_errors
+from coldboot.store.sqlite.connections import Connections, damaged_database, database_errors, write_lock
 from coldboot.store.sqlite.flags import Flags
 from coldboot.store.sqlite.journal import SQLiteJournal
 from coldboot.store.sqlite.leases import SQLiteLeases
@@ -178,8 +178,9 @@ class SQLiteBackend:
     # Tenants
 
     def drop(self, first: Callable[[Reader], None]) -> None:
-        with self._errors, self._connections.writer() as connection:
-            first(self._view(Reader, connection))
+        with self._errors, write_lock(self._state):
+            with self.reading() as reader:
+                first(reader)
             folder.discard(self._state)
             if self._flags:
                 self._flags.clear()
@@ -252,7 +253,7 @@ class SQLiteBackend:
         for pack in sorted(self._loose_packs(), key=lambda pack: pack.used):
             self._repack(pack.name, pack.blobs)
         if self._packs.folder.exists():
-            sync_folder(self._packs.folder)
+            fs.sync_folder(self._packs.folder)
 
     def _repack(self, pack: str, blobs: list[Packed]) -> None:
         """Copy the blobs that are in use to a new pack, and remove the old one."""

@@ -4,7 +4,6 @@ A pack holds the blobs of one commit, end to end, and is never changed once that
 """
 
 import errno
-import fcntl
 import mmap
 import os
 import re
@@ -14,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coldboot.base.disk import sync, sync_folder
 from coldboot.base.locks import LockFile
+from coldboot.base.system import fs, linux
 from coldboot.store.backend import Staging, StoredBlob
 from coldboot.store.blobs import MAX_BLOB_BYTES, damaged_blob
 from coldboot.store.model import Bytes
@@ -178,9 +177,9 @@ class Packs:
         if not (_PACK_NAME.fullmatch(pack) and 0 <= start < 1 << 60 and 0 <= length <= MAX_BLOB_BYTES):
             raise damaged_blob(address, "has a changed row in the blobs table")
         try:
-            descriptor = os.open(f"{self.folder}/{pack}", os.O_RDONLY)
+            descriptor = fs.open(f"{self.folder}/{pack}", os.O_RDONLY)
             try:
-                data = os.pread(descriptor, length, start)
+                data = fs.read_at(descriptor, length, start)
             finally:
                 os.close(descriptor)
         except FileNotFoundError:
@@ -198,13 +197,13 @@ class NewPack:
     def __init__(self, packs: Packs) -> None:
         if not packs.folder.is_dir():
             packs.folder.mkdir(mode=0o700, exist_ok=True)
-            sync_folder(packs.state)
+            fs.sync_folder(packs.state)
         self.name = f"{os.urandom(16).hex()}.pack"
         self._path = packs.folder / self.name
         self._file = LockFile.created_locked(self._path)
         self._block = memoryview(mmap.mmap(-1, _BLOCK_BYTES))  # aligned, as a direct write needs
         self._written = self._filled = 0
-        self._direct: int = getattr(os, "O_DIRECT", 0)
+        self._is_direct = True
 
     def append(self, data: Bytes) -> int:
         """Add bytes, and return where they start."""
@@ -221,24 +220,24 @@ class NewPack:
     def _write_whole_block(self) -> None:
         """Write past the page cache where that is possible: filling that costs more CPU than all the hashing."""
         try:
-            self.make_readable(self._direct)
+            self.make_readable(is_direct=self._is_direct)
         except OSError as error:
             if error.errno != errno.EINVAL:
                 raise
-            self._direct = 0
+            self._is_direct = False
             self.make_readable()
 
-    def make_readable(self, flags: int = 0) -> None:
+    def make_readable(self, *, is_direct: bool = False) -> None:
         """Write the block as far as it is filled."""
-        fcntl.fcntl(self._file.descriptor, fcntl.F_SETFL, flags)
+        linux.write_past_the_cache(self._file.descriptor, is_direct)
         done = 0
         while done < self._filled:
-            done += os.pwrite(self._file.descriptor, self._block[done : self._filled], self._written + done)
+            done += fs.write_at(self._file.descriptor, self._block[done : self._filled], self._written + done)
 
     def flush(self) -> None:
         self.make_readable()
-        sync(self._file.descriptor)
-        sync_folder(self._path.parent)
+        fs.sync(self._file.descriptor)
+        fs.sync_folder(self._path.parent)
 
     def close(self, *, keep: bool) -> None:
         if self._file.is_open and not keep:  # in a forked child it is closed already, and the parent's

@@ -5,11 +5,8 @@ locks, and can then lose commits even on a connection of its own.
 """
 
 import errno
-import fcntl
 import os
 import sqlite3
-import struct
-import sys
 import threading
 import weakref
 from collections import Counter
@@ -17,11 +14,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
 
 from coldboot.base import locks
 from coldboot.base.errors import Damaged, Refused, StoreError, closed_workspace
 from coldboot.base.recent import MostRecent
+from coldboot.base.system import anchor, at_fork, fs
 from coldboot.store.state_folder import DATABASE, translated
 
 _IDLE_WAIT_SECONDS = 5
@@ -39,7 +36,7 @@ _may_use_reserve: ContextVar[bool] = ContextVar("may use the reserve", default=F
 
 def write_lock(state: Path, seconds: float | None = None) -> AbstractContextManager[None]:
     """The lock around every write, checkpoint and close: SQLite before 3.51.3 can lose commits if they overlap."""
-    return locks.locked(f"{state}/lock", flags=os.O_RDWR | os.O_CREAT, seconds=seconds)
+    return locks.locked(f"{state}/lock", flags=os.O_RDWR | os.O_CREAT, seconds=seconds, is_bare=True)
 
 
 class _Unindexed(sqlite3.Connection):
@@ -258,6 +255,13 @@ class Connections:
         self._gate.release()
 
 
+def disconnect_from(state: Path) -> None:
+    """Close this process's idle connections to the stores in a folder. Windows cannot rename one with an open file."""
+    for each in list(_all_connections):
+        if each._state.is_relative_to(state):
+            each.rest()
+
+
 def _before_fork() -> None:
     for each in sorted(_all_connections, key=id):
         each.before_fork()
@@ -268,7 +272,7 @@ def _after_fork(*, in_child: bool) -> None:
         _forking.pop().after_fork(in_child=in_child)
 
 
-os.register_at_fork(
+at_fork(
     before=_before_fork,
     after_in_parent=lambda: _after_fork(in_child=False),
     after_in_child=lambda: _after_fork(in_child=True),
@@ -311,9 +315,9 @@ class _Reserve:
         self._resize(0)
 
     def _resize(self, size: int) -> None:
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+        descriptor = fs.open(self._path, os.O_WRONLY | os.O_CREAT | fs.NO_FOLLOW, 0o600)
         try:
-            missing = size - os.fstat(descriptor).st_size
+            missing = size - os.lseek(descriptor, 0, os.SEEK_END)
             if missing < 0:
                 os.ftruncate(descriptor, size)
             while missing > 0:  # zeros would take no room on a file system that compresses
@@ -326,32 +330,10 @@ class _Reserve:
 #
 # SQLite says so with POSIX locks, and those are all dropped when any code in the process closes any descriptor of the
 # file, as a cell does that copies or searches the project. Another process would then take itself for the last user
-# and delete the log, and later commits here would go to a file that nobody else sees. Locks on an open file description
-# do not have that flaw. Where there are none, a child process holds POSIX locks instead, since it closes nothing.
+# and delete the log, and later commits here would go to a file that nobody else sees.
 # The byte ranges are those of https://sqlite.org/walformat.html.
 
 _RANGES = {"": (0x40000002, 510), "-shm": (128, 1)}  # the shared lock, and the one that keeps the index from a reset
-# By system: the number of F_OFD_SETLK, and the layout and order of the fields of struct flock.
-_DESCRIPTION_LOCKS = {
-    "linux": (37, "hhqqi4x", ("kind", "whence", "start", "length", "pid")),
-    "darwin": (90, "qqihh", ("start", "length", "pid", "kind", "whence")),
-}
-_KEEPER = """
-import fcntl, os, sys
-for each in sys.argv[1:]:
-    descriptor, start, length = map(int, each.split())
-    fcntl.lockf(descriptor, fcntl.LOCK_SH, length, start)
-os.write(1, b".")
-os.read(0, 1)
-"""
-
-
-class _Range(NamedTuple):
-    descriptor: int
-    start: int
-    length: int
-
-
 _anchor_lock = threading.RLock()
 _anchors: dict[tuple[int, int], tuple[set[int], ExitStack]] = {}  # by file: its users, and what lets go of its locks
 
@@ -361,13 +343,7 @@ def _hold_anchor(database: str, file: tuple[int, int], user: object) -> None:
     with _anchor_lock:
         users, held = _anchors.setdefault(file, (set(), ExitStack()))
         if not users:
-            ranges = []
-            for suffix, (start, length) in _RANGES.items():
-                if os.path.exists(f"{database}{suffix}"):
-                    ranges.append(_Range(os.open(f"{database}{suffix}", os.O_RDONLY), start, length))
-                    held.callback(os.close, ranges[-1].descriptor)
-            if not all(map(_lock_description, ranges)):
-                held.enter_context(_kept_by_child(ranges))
+            anchor.hold({f"{database}{suffix}": where for suffix, where in _RANGES.items()}, held)
         users.add(id(user))
 
 
@@ -380,36 +356,6 @@ def _release_anchor(file: tuple[int, int], user: object) -> None:
             if not users:
                 del _anchors[file]
                 held.close()
-
-
-def _lock_description(where: _Range) -> bool:
-    if sys.platform not in _DESCRIPTION_LOCKS:
-        return False
-    command, layout, order = _DESCRIPTION_LOCKS[sys.platform]
-    fields = where._asdict() | {"kind": fcntl.F_RDLCK, "whence": os.SEEK_SET, "pid": 0}
-    try:
-        fcntl.fcntl(where.descriptor, command, struct.pack(layout, *(fields[name] for name in order)))
-    except OSError:  # an old kernel, or a file system without them
-        return False
-    return True
-
-
-@contextmanager
-def _kept_by_child(ranges: list[_Range]) -> Iterator[None]:
-    """Have a child hold the held. It ends with this process, since its input closes then."""
-    import subprocess
-
-    command = [sys.executable, "-I", "-S", "-c", _KEEPER, *(" ".join(map(str, each)) for each in ranges)]
-    pipe, descriptors = subprocess.PIPE, [each.descriptor for each in ranges]
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, pass_fds=descriptors, start_new_session=True
-    ) as keeper:
-        try:
-            if not (keeper.stdout and keeper.stdout.read(1)):
-                raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
-            yield
-        finally:
-            keeper.kill()
 
 
 # Failures

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from coldboot.base.disk import sync_folder
+from coldboot.base.system import fs
 from coldboot.store.backend import LAST_CHARACTER
 from coldboot.store.tenant import WATCHED, Tenant
 
@@ -31,9 +31,9 @@ class Flags:
                 for folder in (file.parent.parent, file.parent):
                     if not folder.is_dir():
                         folder.mkdir(mode=0o700, exist_ok=True)
-                        sync_folder(folder.parent)
+                        fs.sync_folder(folder.parent)
                 file.touch()
-                sync_folder(file.parent)
+                fs.sync_folder(file.parent)
         yield
         for file in needless:
             file.unlink(missing_ok=True)

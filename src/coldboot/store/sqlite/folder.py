@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from coldboot.base.disk import sync_folder
 from coldboot.base.errors import StoreError
 from coldboot.base.locks import is_locked, locked
+from coldboot.base.system import fs
 from coldboot.store import state_folder
 from coldboot.store.chain import NO_HASH
 from coldboot.store.place import LOCAL
 from coldboot.store.sqlite import schema
-from coldboot.store.sqlite.connections import database_errors, write_lock
+from coldboot.store.sqlite.connections import database_errors, disconnect_from, write_lock
 from coldboot.store.state_folder import DATABASE
 
 NOTICE = "notice"
@@ -46,9 +46,9 @@ def create(state: Path, *, journal: str | None = None, notice: str | None = None
             for leftover in state.glob("draft.db*"):
                 leftover.unlink()
             _write_empty_database(state / "draft.db", journal or os.urandom(16).hex())
-            (state / "draft.db").rename(state / DATABASE)
+            fs.replace(state / "draft.db", state / DATABASE)
             for folder in (state, state.parent, state.parent.parent):
-                sync_folder(folder)
+                fs.sync_folder(folder)
 
 
 def _write_empty_database(path: Path, journal: str) -> None:
@@ -68,7 +68,7 @@ def mark_for_scrub(state: Path, tables: Iterable[str]) -> None:
     """Add a line with the tables that have to be rewritten. A scrub can then tell that another erasure has begun."""
     with (state / SCRUB_MARKER).open("a") as marker:
         marker.write(" ".join([os.urandom(8).hex(), *tables]) + "\n")
-    sync_folder(state)
+    fs.sync_folder(state)
 
 
 @contextmanager
@@ -105,10 +105,10 @@ def install(draft: Path, state: Path, *, keep_old: bool = False) -> Path | None:
     with locked(state.parent):
         ready = state.with_suffix(".ready")
         shutil.rmtree(ready, ignore_errors=True)
-        draft.rename(ready)
+        _rename(draft, ready)
         if kept:
             (state / ".gitignore").write_text("*\n")
-            state.rename(kept)
+            _rename(state, kept)
         discard(state)
         _put_in_place(state)
     state_folder.protect_from_git(state)
@@ -121,9 +121,14 @@ def _put_in_place(state: Path) -> None:
     ready = state.with_suffix(".ready")
     aside = [*state.parent.glob(f"{state.name}.old-*/{LOCAL}"), *state.parent.glob(f"{state.name}.damaged-*/{LOCAL}")]
     if aside and not (ready / LOCAL).exists():
-        max(aside, key=lambda each: each.parent.stat().st_ctime_ns).rename(ready / LOCAL)
-    ready.rename(state)
-    sync_folder(state.parent)
+        max(aside, key=lambda each: fs.stat(each.parent).st_ctime_ns).rename(ready / LOCAL)
+    _rename(ready, state)
+    fs.sync_folder(state.parent)
+
+
+def _rename(old: Path, new: Path) -> None:
+    disconnect_from(old)
+    fs.replace(old, new)
 
 
 def destroy(state: Path) -> None:
@@ -140,8 +145,8 @@ def destroy(state: Path) -> None:
 def discard(state: Path) -> None:
     """Take a store out of use in one step. What is left of it is one of the `leftovers`."""
     if state.exists():
-        state.rename(state.with_suffix(f".old-{os.urandom(4).hex()}"))
-        sync_folder(state.parent)
+        _rename(state, state.with_suffix(f".old-{os.urandom(4).hex()}"))
+        fs.sync_folder(state.parent)
 
 
 def leftovers(state: Path) -> list[Path]:
@@ -153,11 +158,4 @@ def leftovers(state: Path) -> list[Path]:
 
 def remove_leftovers(state: Path) -> None:
     for path in leftovers(state):
-        with suppress(RecursionError):
-            shutil.rmtree(path, ignore_errors=True)
-        if path.exists() and not path.is_symlink():  # a sandbox may leave folders that are read-only, or very deep
-            import subprocess
-
-            for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-                with suppress(OSError):
-                    subprocess.run([*command, path.absolute()], capture_output=True, check=False)
+        fs.remove_tree(path)

@@ -4,12 +4,11 @@ import os
 import struct
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-from coldboot.base import system
-from coldboot.base.disk import sync_folder
-from coldboot.base.locks import LockFile, is_locked
+from coldboot.base.locks import LockFile
+from coldboot.base.system import fs, lineage
 from coldboot.store.model import Liveness
 from coldboot.store.sqlite.connections import Connections
 from coldboot.store.state_folder import translated
@@ -38,7 +37,7 @@ class SQLiteLeases:
                 self._folder.mkdir(mode=0o700, exist_ok=True)
             self._held[path] = LockFile.created_locked(path, _beat())
             if durable:
-                sync_folder(self._folder)
+                fs.sync_folder(self._folder)
         with self._lock:
             if self._renewer is None or not self._renewer.is_alive():
                 self._renewer = threading.Thread(target=self._renew, name="coldboot leases", daemon=True)
@@ -51,7 +50,7 @@ class SQLiteLeases:
                     self._renewer = None
                     return
                 for file in list(self._held.values()):
-                    os.pwrite(file.descriptor, _beat(), 0)
+                    fs.write_at(file.descriptor, _beat(), 0)
 
     def release(self, group: str, token: str) -> None:
         self._release(f"{self._folder}/{group}.{token}")
@@ -69,8 +68,8 @@ class SQLiteLeases:
         holders = {}
         with self._errors:
             for path in self._folder.glob(f"{group}.*"):
-                with suppress(FileNotFoundError):  # released while we looked
-                    alive, beat = is_locked(path), path.read_bytes()
+                with suppress(FileNotFoundError), closing(LockFile(path, os.O_RDONLY)) as file:  # or it was released
+                    alive, beat = not file.try_lock(shared=True), fs.read_at(file.descriptor, _BEAT.size, 0)
                     holders[path.suffix[1:]] = _liveness(beat) if alive else Liveness.DEAD
         return holders
 
@@ -87,4 +86,4 @@ def _beat() -> bytes:
 def _liveness(beat: bytes) -> Liveness:
     """Of a process that still has its lock. One that is stopped cannot renew, so its lease counts as run out."""
     pid, at = _BEAT.unpack(beat)
-    return Liveness.LAPSED if time.monotonic() - at > LEASE_SECONDS or system.is_stopped(pid) else Liveness.ALIVE
+    return Liveness.LAPSED if time.monotonic() - at > LEASE_SECONDS or lineage.is_stopped(pid) else Liveness.ALIVE
