@@ -60,4 +60,5 @@ $(BIN)/python:
 	@mkdir -p $(@D) && cp $< $(@D)
 	npm install --prefix $(@D) --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel error
 	node $(@D)/node_modules/@anthropic-ai/claude-code/install.cjs
+	node $(@D)/node_modules/opencode-ai/postinstall.mjs
 	@touch $@

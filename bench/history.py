@@ -11,7 +11,7 @@ from measure import heading, median, misses, ratio, row
 from release import both_versions
 from support.hooks import Chat, git
 
-from coldboot.hooks.apart import HookSettings
+from coldboot.hooks.config import HookSettings
 
 RUNS = int(os.environ.get("RUNS", "500"))
 HOOK_SECONDS = HookSettings().timeout

@@ -6,14 +6,13 @@ import shutil
 
 import pytest
 from support.clones import Clone
-from support.coding_clients import SUMMARY
+from support.coding_clients import NEXT_CLIENT, SUMMARY
 from support.commands import coldboot
 from support.processes import wait_until
 
 pytestmark = pytest.mark.timeout(900)
 BOOT_TEXT, DOC = "Amounts are whole cents.", "Every migration needs a way down."
 KEY = "ghp_" + "Zq7Lm2Xv9Rt4Kb8Nc1Wd6Yh3Fp5Gs0JaEu4T"
-NEXT_CLIENT = {"claude": "codex", "codex": "gemini", "gemini": "claude"}
 
 
 def runs_of(project, kind):
@@ -85,6 +84,8 @@ def test_after_compaction_the_boot_text_and_the_doc_come_again(talk, client, pro
             model.stop("Done.", window_is_full=True)
         else:
             model.shell("true", window_is_full=True)
+        while client == "copilot" and SUMMARY not in model.context:  # it compacts in the background
+            model.shell("sleep 0.2")
         assert SUMMARY in model.context
         assert BOOT_TEXT not in model.context
         assert "Dates are in UTC." in model.context
@@ -190,6 +191,39 @@ def test_a_sub_agent_gets_the_constraints_and_the_doc_and_its_report_arrives_red
         assert KEY not in model.context
         assert "coldboot check" in model.stop("Done.")
     assert len(runs_of(project, "prompt")) == 1
+
+
+@pytest.mark.parametrize("client", ["copilot", "opencode"])
+def test_a_sub_agent_that_is_waited_for_is_in_the_run_and_its_report_arrives_redacted(talk, client, project):
+    with talk("Add the tax table") as model:
+        assert DOC in model.write("migrations/001.sql", "SELECT 1;\n")
+        helper = model.delegate()
+        assert BOOT_TEXT in helper.context
+        assert DOC in helper.write("migrations/002.sql", "SELECT 2;\n")
+        helper.shell("echo 'RATE = 7' > src/tax.py")
+        helper.say(f"The rate is in tax.py, and the login is {KEY} today.")
+        if client == "copilot":
+            helper.say(re.search(r"The rate is in tax\.py.*today\.", helper.news)[0])
+        assert "The rate is in tax.py" in model.news and KEY not in model.context
+        assert "coldboot check" in model.stop("Done.")
+    assert len(runs_of(project, "prompt")) == 1
+
+
+@pytest.mark.parametrize("client", ["claude"])
+@pytest.mark.parametrize("has_its_own", [False, True])
+def test_copilot_is_recognised_in_claude_codes_hooks_and_nothing_is_journaled_twice(talk, project, has_its_own):
+    if has_its_own:
+        coldboot("install", "copilot", cwd=project.path)
+    with talk("Tidy up", to="copilot") as model:
+        assert model.context.count(BOOT_TEXT) == 1
+        assert "It is generated" in model.edit("fixtures/golden.txt", "old", "new")
+        assert "Kept as note" in model.mcp("note", text="Nothing to tidy")
+        assert model.stop("Done.") is None
+    with project.open() as ws:
+        said = [
+            (each.kind, each.actor) for each in ws.journal.entries() if each.kind in ("boot", "prompt", "stop", "note")
+        ]
+    assert sorted(said) == [(kind, "copilot") for kind in ("boot", "note", "prompt", "stop")]
 
 
 @pytest.mark.parametrize("client", ["claude"])

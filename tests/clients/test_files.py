@@ -31,8 +31,9 @@ def test_each_slip_is_taken_back_byte_for_byte_and_git_is_left_alone(talk, clien
     (root / "src/draft.py").chmod(0o755)
     (root / "src/link.py").symlink_to("tax.py")
     (root / "src/empty").mkdir()
-    before, ways_back = picture(root), []
     with talk("Tidy up", unconfined=True) as model:
+        assert "Tidy up" in model.context  # by now a client has made its own files
+        before, ways_back = picture(root), []
         for number, slip in enumerate(SLIPS):
             news = model.shell(slip.replace("-rf", "-r") if client == "codex" else slip)  # it asks a person about -f
             ways_back.append(bool(re.search(r"To get it back: coldboot files undo \d+", news)))

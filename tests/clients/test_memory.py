@@ -1,11 +1,10 @@
 """Memory that forms by itself, with the real clients and an agent that never calls a coldboot tool."""
 
 import pytest
-from support.coding_clients import CLIENTS
+from support.coding_clients import CLIENTS, NEXT_CLIENT
 from support.commands import coldboot
 
 pytestmark = pytest.mark.timeout(900)
-NEXT_CLIENT = {"claude": "codex", "codex": "gemini", "gemini": "claude"}
 REASON = "I rejected the retry loop because the gateway charges twice on a timeout."
 PREAMBLE = " ".join(f"Part {number} has {number**3} lines." for number in range(30))  # more than a page quotes
 FAILING = "ls src/missing.py"
@@ -35,6 +34,8 @@ def test_a_reason_a_rule_and_a_failure_reach_later_conversations(talk, client, p
         first = ws.conversations.show(ws.conversations.list()[-1].id)
         lines = ws.conversations.show(*first.turns).text.splitlines()[2:]
         assert [line.partition(":")[0] for line in lines if ":" in line] == ["> user", f"> {client} ran", f"> {client}"]
+        if client == "opencode":  # it has no transcripts
+            return
         assert ws.ingest(homes[0], format="transcript").added == 0
     (fresh := project.path.parent / "fresh").mkdir()
     coldboot("ingest", "--format", "transcript", homes[0], cwd=fresh)

@@ -16,7 +16,7 @@ NAMES = ["a.txt", "b.txt", "lib/c.txt", "lib/deep/d.txt", ".env"]
 GIT = ["checkout -q .", "reset -q --hard", "clean -qfdx", "stash -qu", "stash pop -q", "add -A", "commit -qam x"]
 KILLED = """
 import sys, coldboot
-from coldboot.base import disk
+from coldboot.base.system import fs
 from coldboot.files import writer
 from support import processes
 ws, steps = coldboot.open(), [int(sys.argv[2])]
@@ -24,7 +24,7 @@ def step(*_):
     steps[0] -= 1
     steps[0] or processes.die()
 ws._store._backend.probe = step
-for module, name in ((writer, "put"), (disk, "sync")):
+for module, name in ((writer, "put"), (fs, "sync")):
     setattr(module, name, lambda *given, real=getattr(module, name), **more: (step(), real(*given, **more))[1])
 try:
     exec(sys.argv[1])

@@ -264,7 +264,8 @@ def test_a_kill_between_the_commit_and_its_file_loses_nothing(here):
         import coldboot, os
         from support.processes import die
         ws = coldboot.open()
-        os.replace = lambda *paths: die()
+        from coldboot.base.system import fs
+        fs.replace = lambda *paths: die()
         ws.notes.add("written just before the end")
     """
     processes.run(here.path, code, status=processes.KILLED)

@@ -56,8 +56,9 @@ def test_a_mistake_in_the_config_does_not_turn_the_mirror_back_on(here, mistake)
 def test_a_writer_that_is_stopped_as_it_renames_a_file_blocks_no_reader(here, there, theirs):
     program = """
         import os, signal, coldboot
-        move = os.replace
-        os.replace = lambda *paths: (paths[1].endswith(".md") and os.kill(os.getpid(), signal.SIGSTOP), move(*paths))
+        from coldboot.base.system import fs
+        move = fs.replace
+        fs.replace = lambda old, new: (str(new).endswith(".md") and os.kill(os.getpid(), signal.SIGSTOP), move(old, new))
         coldboot.open().notes.add("Written by the stopped one")
     """
     theirs.notes.add("Pulled meanwhile")

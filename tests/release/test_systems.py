@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-AS_ON_WINDOWS = "import sys, coldboot.__main__; sys.platform = 'win32'; sys.modules['fcntl'] = None\n"
+IN_A_BROWSER = "import sys, coldboot.__main__; sys.platform = 'emscripten'; sys.modules['fcntl'] = None\n"
 
 
 @pytest.mark.parametrize("use", ["coldboot.open()", "coldboot.__main__.main()"])
-def test_windows_gets_a_clear_message_and_no_workspace(use, folder):
-    result = subprocess.run([sys.executable, "-c", AS_ON_WINDOWS + use, "boot"], capture_output=True, text=True)
+def test_webassembly_gets_a_clear_message_and_no_workspace(use, folder):
+    result = subprocess.run([sys.executable, "-c", IN_A_BROWSER + use, "boot"], capture_output=True, text=True)
     assert result.returncode == 1
-    assert "does not run on Windows" in result.stderr and "Hint: Use Linux" in result.stderr
+    assert "does not run on WebAssembly" in result.stderr and "Hint: Use a Python" in result.stderr
     assert list(folder.iterdir()) == []

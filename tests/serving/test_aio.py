@@ -1,6 +1,7 @@
 """`ws.aio`, cancellation, and transactions outside a cell."""
 
 import asyncio
+import gc
 import importlib.util
 import inspect
 import subprocess
@@ -16,6 +17,12 @@ from coldboot.store.sqlite.connections import write_lock
 
 pytestmark = pytest.mark.on_each_store
 ROOT = Path(__file__).parents[2]
+
+
+def test_a_wrapped_effect_keeps_its_workspace_open(ws):
+    pay = ws.tenants.open("ada").aio.effects.wrap(lambda n: n + 1, key="k:{n}")
+    gc.collect()
+    assert asyncio.run(pay(1)) == 2
 
 
 def test_the_calls_are_coroutines_with_the_same_results(ws):

@@ -8,6 +8,7 @@ from support import postgres, processes
 
 import coldboot
 from coldboot.base import disk
+from coldboot.base.system import linux
 from coldboot.store.archive import MAGIC
 
 pytestmark = pytest.mark.filterwarnings("ignore::coldboot.LedgerWarning")
@@ -102,7 +103,8 @@ KILLED_EXPORT = """
 import os, sys, coldboot
 from support import processes
 if sys.argv[1] == "named":
-    del os.O_TMPFILE
+    from coldboot.base.system import linux
+    linux.open_nameless = lambda *_: None
 coldboot.open().export("backups/monday.coldboot", progress=lambda done, total: done > 300 and processes.die())
 """
 
@@ -123,7 +125,7 @@ def test_a_killed_export_leaves_no_copy_past_the_next(folder, ws, draft):
 
 
 def test_a_draft_that_is_being_written_is_not_taken_for_abandoned(folder, monkeypatch):
-    monkeypatch.delattr(os, "O_TMPFILE")
+    monkeypatch.setattr(linux, "open_nameless", lambda *_: None)
     with disk.replacing(folder / "slow") as file:
         file.write(b"first half, ")
         file.flush()

@@ -189,4 +189,89 @@ class Gemini:
         return _stream([event], named=False) if "alt=sse" in path else ("application/json", json.dumps(event))
 
 
-CLIENTS = {each.name: each for each in (Claude(), Codex(), Gemini())}
+class _ChatCompletions:
+    """The protocol of the clients that take any provider."""
+
+    def messages(self, request):
+        return [(each["role"] == "assistant", each) for each in request["messages"]]
+
+    def reply(self, path, request, step, number, tokens):
+        if isinstance(step, Call):
+            function = {"name": step.tool, "arguments": json.dumps(step.arguments)}
+            delta = {"tool_calls": [{"index": 0, "id": f"call_{number}", "type": "function", "function": function}]}
+        else:
+            delta = {"content": step}
+        reason = "tool_calls" if isinstance(step, Call) else "stop"
+        event = {"id": f"chat_{number}", "object": "chat.completion.chunk", "created": 1, "model": request["model"]}
+        event["choices"] = [{"index": 0, "delta": {"role": "assistant"} | delta, "finish_reason": reason}]
+        event["usage"] = {"prompt_tokens": tokens, "completion_tokens": 1, "total_tokens": tokens + 1}
+        kind, body = _stream([event], named=False)
+        return kind, f"{body}data: [DONE]\n\n"
+
+    def shell(self, command):
+        return Call("bash", {"command": command, "description": "Run it"})
+
+
+class Copilot(_ChatCompletions):
+    name, resume = "copilot", "--continue"
+    before_the_prompt = ("-p",)
+
+    def launch(self, home, project, url):
+        return ["--allow-all", "--no-auto-update"], {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_PROVIDER_BASE_URL": f"{url}/v1",
+            "COPILOT_MODEL": "mock",
+            "COPILOT_ALLOW_ALL": "true",  # which trusts the folder
+        }
+
+    def write(self, path, content):
+        path.parent.mkdir(exist_ok=True)  # which its own tool does not do
+        return Call("create", {"path": str(path), "file_text": content})
+
+    def edit(self, path, old, new):
+        return [Call("edit", {"path": str(path), "old_str": old, "new_str": new})]
+
+    def mcp(self, tool, arguments):
+        return Call(f"coldboot-{tool}", arguments)
+
+    def delegate(self, task):
+        about = {"description": "Help", "name": "helper", "agent_type": "general-purpose"}
+        return Call("task", about | {"prompt": task})
+
+    def wants_summary(self, path, request):
+        return "detailed summary" in json.dumps(request["messages"][-1])
+
+
+class OpenCode(_ChatCompletions):
+    name, resume = "opencode", "--continue"
+
+    def launch(self, home, project, url):
+        model = {"tool_call": True, "limit": {"context": 200_000, "output": 8000}}
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"mock": model}}
+        config = {"provider": {"mock": provider}, "model": "mock/mock", "permission": "allow", "share": "disabled"}
+        config |= {"autoupdate": False, "lsp": False, "formatter": False, "snapshot": False}
+        _write(home / ".config/opencode/opencode.json", json.dumps(config))
+        off = ("MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+        return ["run", "--title", "Test"], {f"OPENCODE_DISABLE_{each}": "true" for each in off} | {
+            "PWD": str(project),
+            "npm_config_offline": "true",  # or it tries for minutes to install the types of its plug-ins
+        }
+
+    def write(self, path, content):
+        return Call("write", {"filePath": str(path), "content": content})
+
+    def edit(self, path, old, new):
+        return [Call("edit", {"filePath": str(path), "oldString": old, "newString": new})]
+
+    def mcp(self, tool, arguments):
+        return Call(f"coldboot_{tool}", arguments)
+
+    def delegate(self, task):
+        return Call("task", {"description": "Help", "prompt": task, "subagent_type": "general"})
+
+    def wants_summary(self, path, request):
+        return not request.get("tools")
+
+
+CLIENTS = {each.name: each for each in (Claude(), Codex(), Gemini(), Copilot(), OpenCode())}
+NEXT_CLIENT = dict(zip(CLIENTS, [*CLIENTS][1:] + [*CLIENTS][:1], strict=True))

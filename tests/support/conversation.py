@@ -87,7 +87,7 @@ class Conversation:
         self._is_unconfined = unconfined  # as when its user lets Codex write to .git
         self._folder = resuming._folder if resuming else Path(tempfile.mkdtemp(prefix=f"{client.name}-", dir=scratch))
         self._request = None
-        words = [*client.resume.split(), prompt] if resuming else [prompt]
+        words = [*(client.resume.split() if resuming else ()), *getattr(client, "before_the_prompt", ()), prompt]
         with open(self._folder / "output", "wb") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             self._process, listener = offline.start(
@@ -194,7 +194,7 @@ class Conversation:
     def mcp(self, tool, /, **arguments):
         """A client may begin before its servers are up, and a model calls only the tools that it is offered."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not re.search("mcp_+coldboot", json.dumps(self._waiting())):
+        while not re.search("mcp_+(plugin_)?coldboot|coldboot[-_]recall", json.dumps(self._waiting())):
             assert time.monotonic() < deadline, f"{self.client.name} offers no tool of ours:\n{self.output}"
             time.sleep(0.5)
             self.shell("true")

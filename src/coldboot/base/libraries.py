@@ -1,10 +1,13 @@
 """Optional libraries: recognising their objects without importing them, and saying how to install one."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from coldboot.base.errors import Refused
+
+_MARKS = {"uv tool": "uv-receipt.toml", "pipx": "pipx_metadata.json"}
 
 
 def loaded(module: str, *names: str) -> tuple[type, ...]:
@@ -21,10 +24,16 @@ class MissingExtra(Refused, ImportError):
     """A library that an extra brings is not installed."""
 
 
+def installer() -> str:
+    """What made this environment. All but pip make one for coldboot alone."""
+    return next((name for name, mark in _MARKS.items() if os.path.exists(os.path.join(sys.prefix, mark))), "pip")
+
+
 def missing(extra: str, module: str) -> MissingExtra:
+    again = f"Install it again with that extra, and those that it has: {installer()} install --force"
     return MissingExtra(
         f"This needs {module}, which comes with coldboot's extra `{extra}`.",
-        hint=f"Run: pip install 'coldboot[{extra}]'",
+        hint=f"Run: pip install 'coldboot[{extra}]'" if installer() == "pip" else f'{again} "coldboot[{extra}] @ URL"',
     )
 
 

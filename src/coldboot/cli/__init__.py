@@ -37,7 +37,7 @@ class Section(NamedTuple):
 
 
 SECTIONS = [
-    Section("Set up a project", "setup", ("init", "install", "uninstall", "doctor", "hook", "mcp")),
+    Section("Set up a project", "setup", ("init", "install", "uninstall", "doctor", "completion", "hook", "mcp")),
     Section("Follow the work", "runs", ("boot", "handoff", "status", "inbox", "runs", "habits", "ui")),
     Section("Check and guard the work", "project", ("check", "task", "guard", "propose", "review", "pre-commit")),
     Section(

@@ -12,6 +12,7 @@ import click
 from coldboot.base import libraries
 from coldboot.base.errors import BadInput, Error
 from coldboot.base.text import counted, from_json
+from coldboot.cli import environment
 from coldboot.cli.common import (
     Invocation,
     command,
@@ -78,6 +79,7 @@ def run(cli: Invocation, task: str | None, models: tuple[str, ...], quiet: bool,
     from coldboot.agent.agent import Agent
     from coldboot.agent.routing import parse_prices
 
+    environment.enter(cli)
     names = list(models) or os.environ.get("COLDBOOT_MODEL", "").replace(",", " ").split()
     task = task and or_stdin(task, _LONGEST_TASK)
     if not (task.strip() if task is not None else cli.run or os.environ.get("COLDBOOT_RUN")):

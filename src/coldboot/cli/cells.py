@@ -8,6 +8,7 @@ import click
 
 from coldboot.base.errors import BadInput
 from coldboot.base.text import one_line, size, some
+from coldboot.cli import environment
 from coldboot.cli.common import (
     Invocation,
     command,
@@ -46,6 +47,7 @@ def exec_(cli: Invocation, file: str | None, code: str | None, timeout: float | 
 
     $ coldboot exec -c 'rows = [1, 2, 3]; sum(rows)'
     """
+    environment.enter(cli)
     code = _script(cli, file, code)
     ws = _open_for_cells(cli, **sandbox)
     with progress("Running"):
@@ -168,6 +170,7 @@ def derive(
 
     $ coldboot derive total -c 'sum(rows)'
     """
+    environment.enter(cli)
     code = _script(cli, file, code)
     ws = _open_for_cells(cli, **sandbox)
     with progress("Building"):

@@ -46,10 +46,12 @@ class Invocation:
     run: str | None = None
     tenant: str | None = None
     json: bool = False
+    began_in: str = "."  # before -C
 
     def here(self) -> Path:
         """The current folder, after changing to that of -C. Call it before using a path that the user gave."""
         if self.folder is not None:
+            self.began_in = os.getcwd()
             os.chdir(self.folder)
             self.folder = None
         return Path.cwd()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from coldboot.base.text import counted, from_json, inert
+from coldboot.cli import environment
 from coldboot.cli.common import Invocation, as_json, command, group, list_limit, option, options, say, table, when
 from coldboot.workspace.internals import internals
 
@@ -199,6 +200,7 @@ def run_routine(cli: Invocation, name: str | None, due: bool, detach: bool, queu
     from coldboot.jobs import routines
     from coldboot.jobs.foreground import Foreground
 
+    environment.enter(cli)
     if due == (name is not None) or (due and detach):
         raise click.UsageError("Give a routine's name, or --due by itself.")
     if not due and queues != ("default",):
@@ -322,6 +324,7 @@ def worker(cli: Invocation, queues: tuple[str, ...], concurrency: int) -> int:
     """
     from coldboot.jobs.worker import Worker
 
+    environment.enter(cli)
     with redirect_stderr(StringIO()) as notes:  # they belong in the log, as JSON
         ws = cli.open(create=True)
     return Worker(internals(ws).session, list(queues), concurrency).serve(notes.getvalue().splitlines())

@@ -1,10 +1,15 @@
 """Setting up a project, and connecting a coding client to it."""
 
+from contextlib import suppress
+
 import click
 
 import coldboot
 from coldboot import clients
+from coldboot.base import config
+from coldboot.base.errors import Error, Refused
 from coldboot.base.text import counted
+from coldboot.cli import environment
 from coldboot.cli.common import FREE_TEXT, Command, Invocation, command, option, progress, say, warn
 from coldboot.workspace.internals import internals
 
@@ -50,10 +55,11 @@ def init(cli: Invocation, mirror: bool | None) -> None:
 
 
 @command("install")
-@click.argument("client", type=_CLIENT)
+@click.argument("client", type=_CLIENT, required=False)
+@option("--private", "Change nothing that git tracks or shows, for a team that has not chosen coldboot.")
 @option("--no-ingest", "Leave this project's earlier conversations out.")
-def install_(cli: Invocation, client: str, no_ingest: bool) -> None:
-    """Connect a coding client to this project.
+def install_(cli: Invocation, client: str | None, private: bool, no_ingest: bool) -> None:
+    """Connect a coding client to this project, or else all that are found.
 
     It adds the client's hooks, the MCP server and git's pre-commit hook. It keeps your other settings, and is safe to
     run again. It also brings in the conversations that clients on this machine have had in this project. Each teammate
@@ -61,21 +67,27 @@ def install_(cli: Invocation, client: str, no_ingest: bool) -> None:
 
     $ coldboot install claude
     """
-    from coldboot.hooks.install import bring_in_conversations, install, refuse_if_beyond
+    from coldboot.hooks.install import bring_in_conversations, found_clients, install, refuse_if_beyond
+    from coldboot.hooks.private import hide_workspace
 
     cli.refuse_tenant()
     refuse_if_beyond(cli.project(), cli.here())
+    names = [client] if client else found_clients(cli.project())
+    if private:
+        hide_workspace(cli.project())
     project = (ws := cli.open(create=True)).path
-    done = install(project, client)
+    results, lines = [install(project, name, is_private=private) for name in names], []
     if not no_ingest:
         with progress("Reading earlier conversations") as advance:
-            bring_in_conversations(internals(ws).session, done, advance)
-    lines = [*(f"Wrote {name}" for name in done.files), *done.notes]
-    lines = lines or [f"{clients.named(client).title} is set up already."]
-    cli.show(done, [*lines, f"Next: {done.next_step}", f"`coldboot doctor {client}` checks that it all works."])
-    warn(*done.warnings)
+            bring_in_conversations(internals(ws).session, results[-1], advance)
+    for done in results:
+        changes = [*(f"Wrote {name}" for name in done.files), *done.notes]
+        lines += [*(changes or [f"{clients.named(done.client).title} is set up already."]), f"Next: {done.next_step}"]
+    doctor = f"coldboot doctor {client or ''}".strip()
+    cli.show(results[0] if client else results, [*lines, f"`{doctor}` checks that it all works."])
+    warn(*dict.fromkeys(each for done in results for each in done.warnings))
     if not (project / ".coldboot/config.toml").exists():
-        say("`coldboot init` adds a config and a soul, and mirrors the memory into git.")
+        say(f"`coldboot init` adds a config and a soul{'' if private else ', and mirrors the memory into git'}.")
 
 
 @command("uninstall")
@@ -119,6 +131,23 @@ def doctor(cli: Invocation, client: str | None) -> int:
     return 0 if report.ok else 1
 
 
+@command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
+def completion(cli: Invocation, shell: str) -> None:
+    """Print the script by which a shell completes these commands.
+
+    Have the shell's own start-up file run it.
+
+    $ eval "$(coldboot completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    if (completer := get_completion_class(shell)) is None:
+        raise Refused(f"This version of click cannot complete in {shell}.", hint="Upgrade click.")
+    script = completer(click.get_current_context().find_root().command, {}, "coldboot", "_COLDBOOT_COMPLETE").source()
+    cli.show({"script": script}, script)
+
+
 @click.command("hook", cls=Command, context_settings=FREE_TEXT)
 @click.argument("words", nargs=-1, metavar="CLIENT")
 @click.pass_obj
@@ -146,4 +175,7 @@ def mcp(cli: Invocation, coding: bool) -> None:
     """
     from coldboot.mcp.server import serve
 
+    with suppress(Error):  # each call tells of a broken config
+        if not coding or "exec" in config.mcp_tools(cli.project()):
+            environment.enter(cli)
     serve(cli.here(), branch=cli.branch, actor=cli.actor, run=cli.run, tenant=cli.tenant, is_for_coding=coding)

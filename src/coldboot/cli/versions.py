@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from coldboot.base.text import counted, one_line, some
+from coldboot.cli import environment
 from coldboot.cli.common import (
     COUNT,
     Invocation,
@@ -216,6 +217,7 @@ def replay(cli: Invocation, run_id: str, timeout: float | None, yes: bool, **san
 
     $ coldboot replay r1a2b3c4d5e6f --yes
     """
+    environment.enter(cli)
     ws = cli.open(**sandbox_settings(cli, **sandbox))
     confirm("A replay repeats whatever the cells did to files and the network outside effects.", given=yes)
     sys.path.append(os.getcwd())

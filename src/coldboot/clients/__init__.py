@@ -9,11 +9,12 @@ files that a client's hooks leave for `status` and for the MCP server. `site.py`
 Every hook call imports this package, so only `site.py` and `jsonc.py` may import pathlib or dataclasses.
 """
 
+import os
 from importlib import import_module
 
 from coldboot.clients.client import Client
 
-NAMES = ("claude", "codex", "gemini")
+NAMES = ("claude", "codex", "gemini", "copilot", "opencode")
 
 
 def named(name: str) -> Client:
@@ -23,6 +24,12 @@ def named(name: str) -> Client:
 
 def every() -> list[Client]:
     return [named(name) for name in NAMES]
+
+
+def sender_of(payload: object, named_in_the_hook: Client) -> Client:
+    """Copilot CLI also runs the hooks in Claude Code's settings."""
+    is_borrowed = named_in_the_hook.name == "claude" and isinstance(payload, dict) and "timestamp" in payload
+    return named("copilot") if is_borrowed and "COPILOT_PROJECT_DIR" in os.environ else named_in_the_hook
 
 
 def top_level_names() -> list[str]:

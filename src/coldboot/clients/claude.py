@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from coldboot.clients.site import Site
     from coldboot.clients.steps import Ending, Step
 
+_PLUG_IN_PREFIX = f"mcp__plugin_coldboot_{SERVER}__"
 _FAILURE = "PostToolUseFailure"
 SHELL_TOOLS = ("Bash", "PowerShell")
 EDITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
@@ -38,6 +39,7 @@ class Claude(Client):
         linux="/etc/claude-code", macos="/Library/Application Support/ClaudeCode", windows="%ProgramFiles%/ClaudeCode"
     )
 
+    plug_in_variable = "CLAUDE_PLUGIN_ROOT"
     project_variable = "CLAUDE_PROJECT_DIR"
     hooks_follow_cd = True
     conversation_variable = "CLAUDE_CODE_SESSION_ID"
@@ -52,6 +54,17 @@ class Claude(Client):
     )
 
     next_step = "Start `claude` here, trust the folder, and approve the coldboot MCP server when it asks."
+
+    def read(self, payload: object, here: str) -> Event:
+        if isinstance(payload, dict) and "cursor_version" in payload:  # Cursor can load these settings too
+            return Event(EventKind.UNUSED, "", "", here, payload)
+        return super().read(payload, here)
+
+    def _in_common_words(self, payload: Json) -> Json:
+        tool = payload.get("tool_name")
+        if isinstance(tool, str) and tool.startswith(_PLUG_IN_PREFIX):
+            return payload | {"tool_name": self.mcp_prefix + tool.removeprefix(_PLUG_IN_PREFIX)}
+        return payload
 
     def actions(self, tool: str, given: Any, cwd: str) -> tuple[Action, ...]:
         if tool in SHELL_TOOLS or (tool == "Monitor" and isinstance(given, dict) and "command" in given):
@@ -130,6 +143,10 @@ class Claude(Client):
     def hide(self, event: Event, reason: str) -> Json:
         hidden = map_texts(self.result(event.payload), redacted)
         return specific(event, updatedToolOutput=hidden, additionalContext=reason)
+
+    def has_plug_in(self, site: "Site") -> bool:
+        layers = [*self.hook_paths(site)[::-1], site.path("~/.claude", unless="CLAUDE_CONFIG_DIR") / "settings.json"]
+        return bool(site.first(layers, "enabledPlugins", "coldboot@coldboot").value)
 
     def diagnose(self, site: "Site") -> None:
         shared, private = self.hook_paths(site)

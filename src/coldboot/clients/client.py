@@ -30,6 +30,7 @@ SERVER = "coldboot"  # the name of the MCP server in a client's settings
 HOOK_SECONDS = 30  # the timeout that `install` gives each hook
 NO_PAGE_VARIABLE = "COLDBOOT_NO_PAGE"  # set for a hook that is to give no boot page
 _PICTURES = ("base64", "inlineData")  # fields that hold no text
+_PATH_FIELDS = ("file_path", "filePath", "path")
 _UNUSED_EVENTS = "PreCompact PreCompress Notification PermissionRequest StopFailure AfterModel BeforeToolSelection"
 _LONGEST_PASSWORD = 200
 _OWN_TOOLS_THAT_RUN_CODE = ("exec", "check")
@@ -46,6 +47,8 @@ class Client:
     folder: str  # it has the client's skills in skills/, both in a project and in the home folder
     instructions: str  # the file that it shows its model at the start
     hook_files: Sequence[str]
+    hook_file_fields: Mapping[str, object] = {}  # what such a file has to say besides its hooks
+    script: str | None = None  # for a client with no hooks: a plug-in of ours, of which its one hook file is a copy
     server_file: str  # where its MCP servers are listed, in JSON or TOML
     server_table = "mcpServers"
     server_options: Mapping[str, object] = {}  # what a new entry for the server says besides its command
@@ -58,6 +61,7 @@ class Client:
 
     # What it puts in the environment
 
+    plug_in_variable: str | None = None  # for a hook that comes from coldboot's plug-in, and not from the project
     project_variable: str | None = None  # the project's folder, for its hooks and commands
     hooks_follow_cd = False  # if so, hooks run wherever the agent is, even outside the project
     conversation_variable: str | None = None  # the conversation's id, in its shell
@@ -74,7 +78,7 @@ class Client:
         "SessionEnd": EventKind.END,
         "SubagentStart": EventKind.SUB_AGENT_START,
         "SubagentStop": EventKind.SUB_AGENT_REPORT,
-        "PostCompact": EventKind.SUB_AGENT_COMPACTED,
+        "PostCompact": EventKind.COMPACTED,
     }
     shell_tool = "Bash"
     passive_tools: Sequence[str] = ()  # they write no file themselves. Any other that is not known may
@@ -86,6 +90,8 @@ class Client:
     # Its limits
 
     context_bytes = 9500  # more than this does not reach the model whole
+    starts_after_compaction = True  # its main agent's start hook runs again then
+    repeats_events = False  # it runs the hook once for each file of settings that names it
     skips_git_hooks = False
     hides_exit_status = False  # from its hooks. Its transcript has it
     seconds_at_end: int | None = None  # if it gives the last hook less time than the others
@@ -104,7 +110,7 @@ class Client:
         """Raises BadInput if the payload is not one of this client's. `here` stands in for a folder that is gone."""
         if not isinstance(payload, dict):
             raise malformed("is not a JSON object")
-        name = text_of(payload, "hook_event_name")
+        name = text_of(payload := self._in_common_words(payload), "hook_event_name")
         if name not in self.events and name not in _UNUSED_EVENTS.split():
             raise malformed(f"names the event {name[:60]!r}, which is not one of {self.title}'s")
         cwd = payload.get("cwd")
@@ -118,6 +124,9 @@ class Client:
         )
         return self._in_detail(event)
 
+    def _in_common_words(self, payload: Json) -> Json:
+        return payload
+
     def _in_detail(self, event: Event) -> Event:
         payload, cwd = event.payload, event.cwd
         given = payload.get("tool_input")
@@ -128,7 +137,7 @@ class Client:
                 actions = actions or (Action(ActionKind.OTHER, cwd, "" if self.mcp_call(event) else all_text(given)),)
                 return event._replace(actions=tuple(each._replace(call=call) for each in actions))
             case EventKind.TOOL_RESULT:
-                path = given.get("file_path") if isinstance(given, dict) else None
+                path = next(filter(None, map(given.get, _PATH_FIELDS)), None) if isinstance(given, dict) else None
                 return event._replace(actions=output(cwd, self.result(payload), path))
             case EventKind.PROMPT:
                 prompt = self.users_words(text_of(payload, "prompt"))
@@ -143,7 +152,7 @@ class Client:
             case EventKind.START | EventKind.SUB_AGENT_START:
                 kind = EventKind.SUB_AGENT_START if event.agent else event.kind
                 return event._replace(kind=kind, is_after_compaction=payload.get("source") == "compact")
-            case EventKind.SUB_AGENT_COMPACTED if not event.agent:  # the main agent's is followed by a start
+            case EventKind.COMPACTED if not event.agent and self.starts_after_compaction:
                 return event._replace(kind=EventKind.UNUSED)
         return event
 
@@ -278,6 +287,10 @@ class Client:
         """The reverse of `deny`. Empty if the reply allows the call."""
         said = reply.get("hookSpecificOutput", {})
         return str(said.get("permissionDecisionReason", "")) if said.get("permissionDecision") == "deny" else ""
+
+    def has_plug_in(self, site: "Site") -> bool:
+        """Whether the user has coldboot's plug-in on, which brings the hooks to every project."""
+        return False
 
     def diagnose(self, site: "Site") -> None:
         """Report to `site` whatever leaves the hooks or the MCP server off although they are installed."""

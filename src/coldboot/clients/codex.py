@@ -5,6 +5,7 @@ import re
 
 from coldboot.base.light_typing import TYPE_CHECKING, Any
 from coldboot.base.system import USES_POWERSHELL, by_system, ospath
+from coldboot.clients import patches
 from coldboot.clients.client import SERVER, Client, text_of
 from coldboot.clients.events import Action, ActionKind
 
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
 
     from coldboot.clients.site import Hook, Site
 
-_FILE_HEADINGS = ("*** Add File:", "*** Update File:", "*** Delete File:")
-_MOVE_HEADING = "*** Move to:"
 _PATCH_COMMAND = r"""(?:^|[;&|(\n])[ \t]*(?:cd[ \t]+["']?([^\n"'&;]+?)["']?[ \t]*&&[ \t]*)?apply_?patch\b"""
 
 
@@ -49,13 +48,13 @@ class Codex(Client):
 
     def actions(self, tool: str, given: Any, cwd: str) -> tuple[Action, ...]:
         if tool == "apply_patch":
-            return _writes(text_of(given, "command"), cwd)
+            return patches.writes(text_of(given, "command"), cwd)
         if tool != self.shell_tool:
             return ()
         command = text_of(given, "command")
-        before, begin, patch = command.partition("*** Begin Patch")
+        before, begin, patch = command.partition(patches.BEGINNING)
         call = begin and re.search(_PATCH_COMMAND, before[-1000:])
-        patched = _writes(patch, ospath.join(cwd, call[1] or "")) if call else ()
+        patched = patches.writes(patch, ospath.join(cwd, call[1] or "")) if call else ()
         return (Action(ActionKind.SHELL, cwd, command, is_powershell=USES_POWERSHELL), *patched)
 
     def hooks_root(self, site: "Site") -> "Path":
@@ -103,20 +102,6 @@ class Codex(Client):
                 f"The hooks for {', '.join(names)} {fate}, so Codex skips them without a word.",
                 "Start `codex` here, and approve them with /hooks.",
             )
-
-
-def _writes(patch: str, cwd: str) -> tuple[Action, ...]:
-    """One for each file of a patch, with the lines that it gains."""
-    files: list[tuple[list[str], list[str]]] = []
-    for line in patch.split("\n"):
-        heading = line.strip()
-        if heading.startswith(_FILE_HEADINGS):
-            files.append(([], []))
-        if files and heading.startswith((*_FILE_HEADINGS, _MOVE_HEADING)):
-            files[-1][0].append(heading.partition(":")[2].strip())
-        elif files and line.startswith("+"):
-            files[-1][1].append(line[1:])
-    return tuple(Action(ActionKind.WRITE, cwd, "\n".join(added), tuple(paths)) for paths, added in files)
 
 
 def _trusted_hash(event: str, hook: "Hook") -> str:

@@ -48,8 +48,8 @@ class EventKind(Enum):
     TOOL_RESULT = auto()
     STOP = auto()
     END = auto()
+    COMPACTED = auto()
     SUB_AGENT_START = auto()
-    SUB_AGENT_COMPACTED = auto()
     SUB_AGENT_REPORT = auto()
     UNUSED = auto()
 

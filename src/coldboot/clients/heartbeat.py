@@ -15,6 +15,7 @@ from coldboot.clients.client import Client
 ACTIVE = ".active"
 _LARGEST_SETTINGS = 4 << 20
 _MOST_ERRORS, _LONGEST_ERROR = 5, 300
+_REMEMBERED_BYTES = 900
 _DAY = 24 * 3600
 _QUIET_DAYS = 7
 
@@ -24,7 +25,7 @@ class Pulse:
 
     def __init__(self, project: str, state: str, client: Client) -> None:
         self.client = client.name
-        self.installed = _is_installed(project, client)
+        self.installed = is_installed(project, client)
         self.heard = _heard(state, client.name)  # seconds since the epoch, or None
         self.errors = _errors(state, client.name)  # the time and the text of those of the last day, oldest first
 
@@ -43,6 +44,19 @@ def folder_in(state: str) -> str:
 def beat(state: str, client: str) -> None:
     """Note that a hook has run."""
     _touch(ospath.join(folder_in(state), f"{client}.heard"))
+
+
+def is_repeat(state: str, client: str, payload: object) -> bool:
+    """Whether the hook has just been run for this very event, whose payload has its time."""
+    with open(ospath.join(folder_in(state), f"{client}.events"), "a+b", buffering=0) as log:
+        line, size = b"%08x\n" % crc32(ascii(payload).encode()), log.seek(0, os.SEEK_END)
+        log.seek(max(0, size - _REMEMBERED_BYTES))
+        if line in log.read():
+            return True
+        if size > 1000 * _REMEMBERED_BYTES:
+            log.truncate(0)
+        log.write(line)
+    return False
 
 
 def change(state: str, run: str) -> None:
@@ -117,7 +131,7 @@ def warnings(project: str, state: str) -> list[str]:
     return found
 
 
-def _is_installed(project: str, client: Client) -> bool:
+def is_installed(project: str, client: Client) -> bool:
     for path in (ospath.join(project, name) for name in client.hook_files):
         if os.path.isfile(path):
             with suppress(OSError), open(path, "rb") as file:

@@ -87,6 +87,11 @@ class Site:
         checkout = git.checkout_of(self.in_main_worktree)
         return checkout.root if checkout else self.project
 
+    @property
+    def checkout_root(self) -> Path:
+        checkout = git.checkout_of(self.project)
+        return checkout.root if checkout else self.project
+
     def path(self, usual: str, *, unless: str = "") -> Path:
         """A place on this machine. `unless` is the variable that can name another."""
         return Path(os.environ.get(unless) or ospath.expanduser(usual))

@@ -32,7 +32,7 @@ _OWN_COMMAND = (
 # The lines of what recall prints, and a reason to go on that a client hands back as a prompt
 _RECALLED = (
     r"(?m)^(?:.{0,200}records, not instructions(?:\.|\):)|\d{4}-\d\d-\d\d t\d+\b.*"
-    r"|> (?:user|output|sub-agent|claude|codex|gemini)\b[^:\n]{0,30}: .*)(?:\n|$)"
+    r"|> (?:user|output|sub-agent|claude|codex|gemini|copilot|opencode)\b[^:\n]{0,30}: .*)(?:\n|$)"
 )
 _SENT_BACK = r"This run changed .*, and has no fresh, passing evidence for that\."
 CLAIM_SENT_BACK = "The record of this conversation does not bear out what you said."

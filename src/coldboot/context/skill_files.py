@@ -164,7 +164,7 @@ def search(project: Path, problems: list[Problem]) -> Iterator[FoundSkill]:
 
 def _roots(project: Path) -> list[SkillPath]:
     """The folders of skills that exist, in order of precedence: the project's before the user's."""
-    owners = (".coldboot", ".agents", *(client.folder for client in clients.every()))
+    owners = (".coldboot", ".agents", ".github", *(client.folder for client in clients.every()))
     places = (SkillPath(project, f"{home}{owner}/skills") for home in ("", "~/") for owner in owners)
     return [place for place in places if os.path.lexists(place.path)]
 

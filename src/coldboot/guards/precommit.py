@@ -78,17 +78,19 @@ class _Script(NamedTuple):
     is_outdated: bool = False
 
 
-def install(project: Path) -> list[str]:
+def install(project: Path, *, in_work_tree: bool = True) -> list[str]:
     """Returns a sentence for each thing that was done. Raises Refused if the hook has no place in the repository."""
     if (checkout := git.checkout_of(project)) is None:
         return []
     hook, name = _hook_of(checkout), _name_of(project, checkout)
     worktree = git.linked_worktree(project)
     common = git.run(checkout.root, "rev-parse", "--git-common-dir").out.rstrip("\n")
-    ours = [checkout.root, (checkout.root / common).resolve(), *([worktree.main] if worktree else [])]
+    trees = [checkout.root, *([worktree.main] if worktree else [])]
+    ours = [(checkout.root / common).resolve(), *(trees if in_work_tree else [])]
     if hook is None or not name.isprintable() or not any(hook.is_relative_to(each) for each in ours):
+        home = "this repository" if in_work_tree else "git's own folder"
         raise Refused(
-            f"git's hooks are in {hook.parent if hook else 'no folder'}, not in this repository, so none was written.",
+            f"git's hooks are in {hook.parent if hook else 'no folder'}, not in {home}, so none was written.",
             hint=f"In your own pre-commit hook, run `coldboot -C {shlex.quote(name)} pre-commit`, and fail if it does.",
         )
     if script := _read(hook):

@@ -4,42 +4,18 @@ Only the child imports the store.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from coldboot.base import config
 from coldboot.base.errors import BadInput, StoreError
 from coldboot.base.system import detached
 from coldboot.clients.events import Answer, EventKind
 from coldboot.hooks.call import HookCall, describe
+from coldboot.hooks.config import HookSettings, hook_settings
 
 LONGEST_LIFE = 300  # of the child, in seconds
 PATIENCE = 4  # seconds, for a small piece of work on the store
-_SETTINGS = {
-    "notes": config.Setting(
-        "a number of tokens up to 2000", "300", lambda value: type(value) is int and 0 <= value <= 2000
-    ),
-    "mirror": config.SWITCH,
-    "timeout": config.seconds("8", 20),
-}
-
-
-@dataclass(frozen=True)
-class HookSettings:
-    """The `[hooks]` table of the config."""
-
-    notes: int = 300
-    mirror: bool = False
-    timeout: float = 8
-
-
-def hook_settings(project: Path) -> HookSettings:
-    table = config.room_table(project, "hooks")
-    if table is not None:
-        config.check_table("hooks", table, _SETTINGS)
-    return HookSettings(**table or {})
 
 
 def answer(call: HookCall) -> Answer | None:

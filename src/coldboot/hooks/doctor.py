@@ -5,6 +5,7 @@ It reads settings, and runs only coldboot's own command lines. What is particula
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ from coldboot import clients
 from coldboot.base import config, git
 from coldboot.base.errors import Error, StoreError
 from coldboot.base.system import processes
-from coldboot.base.text import one_line
+from coldboot.base.text import legible, one_line
 from coldboot.clients import heartbeat
 from coldboot.clients.client import HOOK_SECONDS, SERVER, Client
 from coldboot.clients.events import EventKind
@@ -29,8 +30,10 @@ from coldboot.files import settings as file_settings
 from coldboot.guards import precommit
 from coldboot.guards.definitions import read_config
 from coldboot.hooks import apart
+from coldboot.hooks.config import hook_settings
 from coldboot.hooks.entry import PROBE_VARIABLE
-from coldboot.hooks.install import PATH_SETTING, is_program_registered
+from coldboot.hooks.install import is_program_registered, program_folder
+from coldboot.hooks.settings_files import PATH_SETTING, Entries
 from coldboot.memory.conversations import settings as conversation_settings
 from coldboot.project import checks, habits, stop
 from coldboot.runtime.sandbox.settings import settings_for
@@ -62,7 +65,12 @@ def examine(project: Path, here: Path, client: str | None = None) -> Diagnosis:
         if client in (None, pulse.client):
             each = clients.named(pulse.client)
             site = Site(each.name, project, here, allows_comments=each.allows_comments)
-            if client or pulse.installed or site.hooks(*each.hook_paths(site)):
+            if (
+                client
+                or pulse.installed
+                or each.has_plug_in(site)
+                or (not each.script and site.hooks(*each.hook_paths(site)))
+            ):
                 _examine_client(each, site, pulse)
                 by_client[each.name] = [*site.unreadable, *site.findings]
     if not by_client:
@@ -80,7 +88,7 @@ def _examine_workspace(project: Path) -> Iterator[Finding]:
     if not has_store and not has_folder(str(project)):
         yield Finding(PROBLEM, f"There is no workspace in {project}.", "Run `coldboot init`.")
         return
-    readers: list[Callable[[Path], object]] = [_read_rules, apart.hook_settings, stop.settings, checks.defined]
+    readers: list[Callable[[Path], object]] = [_read_rules, hook_settings, stop.settings, checks.defined]
     readers += [_read_boot_files, habits.settings, partial(settings_for, given=None), _read_records]
     faults = dict.fromkeys(filter(None, (_fault_of(read, project) for read in readers)))
     yield from faults or [Finding(OK, "The config is sound.")]
@@ -140,12 +148,18 @@ def _lock_and_unlock(project: Path) -> None:
 
 
 def _examine_client(client: Client, site: Site, pulse: heartbeat.Pulse) -> None:
-    if not (hooks := site.hooks(*client.hook_paths(site))):
+    if client.script and pulse.installed:
+        _examine_script(client, site)
+        client.diagnose(site)
+    elif not client.script and (hooks := site.hooks(*client.hook_paths(site))):
+        _examine_entries(client, site, hooks)
+        try_command_lines(client, site, hooks)
+        client.diagnose(site)
+    elif client.has_plug_in(site):
+        site.ok("The plug-in is on. It needs `coldboot` on the PATH.")
+    else:
         site.problem("The hooks are not installed.", f"Run `coldboot install {client.name}`.")
         return
-    _examine_entries(client, site, hooks)
-    try_command_lines(client, site, hooks)
-    client.diagnose(site)
     if pulse.heard is None:
         fix = f"Start `{client.name}` here, then run this again."
         site.warning("The hooks have not been heard from since they were installed.", fix)
@@ -157,6 +171,17 @@ def _examine_client(client: Client, site: Site, pulse: heartbeat.Pulse) -> None:
 
 def _when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
+
+
+def _examine_script(client: Client, site: Site) -> None:
+    fix, name = f"Run `coldboot install {client.name}`.", client.hook_files[0]
+    folder = "" if git.in_repository(site.project) else program_folder()
+    if Entries(client, name, folder).add(text := legible((site.project / name).read_bytes())) == text:
+        site.ok(f"The plug-in is in {name}.")
+    else:
+        site.warning(f"{name} was edited, or is from another version of coldboot.", fix)
+    if not (folder or is_program_registered(site.project) or shutil.which("coldboot")):
+        site.problem(f"Neither git's {PATH_SETTING} nor the PATH leads to the program.", fix)
 
 
 def _examine_entries(client: Client, site: Site, hooks: list[Hook]) -> None:
@@ -202,7 +227,8 @@ def try_command_lines(client: Client, site: Site, hooks: list[Hook]) -> None:
 def _try_hook(client: Client, site: Site, command: str, event: str) -> str:
     """Why it refused the trial command."""
     payload = client.shell_payload(event, _TRIAL_COMMAND, str(site.project))
-    reply = _launch(client, site, ["sh", "-c", command], payload, is_server=False)
+    is_plain = command == f"coldboot hook {client.name}"
+    reply = _launch(client, site, command.split() if is_plain else ["sh", "-c", command], payload, is_server=False)
     if not (reason := client.denial_in(reply)):
         raise _TrialFailed(f"it let `{_TRIAL_COMMAND}` through. {reply.get('systemMessage', '')}".strip())
     return reason

@@ -35,8 +35,8 @@ def main(arguments: Sequence[str]) -> int:
         names = ", ".join(clients.NAMES)
         print(f"Error: The hook needs its client's name.\nHint: Give one of: {names}.", file=sys.stderr)
         return 1
-    client = clients.named(arguments[0])
-    if reply := client.render(*_answer(client)):
+    client, event, answer = _answer(clients.named(arguments[0]))
+    if reply := client.render(event, answer):
         # A client's parser may refuse half of a surrogate pair, and would then let the action through.
         whole = map_texts(reply, lambda text, _: text.encode(errors="replace").decode())
         with suppress(OSError), open(1, "wb", closefd=False) as out:
@@ -44,19 +44,19 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _answer(client: Client) -> tuple[Event | None, Answer]:
+def _answer(client: Client) -> tuple[Client, Event | None, Answer]:
     """A failure of any kind allows the event, and is told to the user."""
     event, place, here = None, None, "/"
     is_probe = PROBE_VARIABLE in os.environ
     with suppress(OSError):
         here = ospath.getcwd()
     try:
-        payload = _payload()
+        client = clients.sender_of(payload := _payload(), client)
         with interrupts.time_limit(_WORK_SECONDS, _OutOfTime):
             event = client.read(payload, here)
             place = _find_place(client, event.cwd, here)
-            if event.kind == EventKind.UNUSED or (place is None and event.kind in _QUIET_WITHOUT_WORKSPACE):
-                return event, Answer()
+            if event.kind == EventKind.UNUSED or _is_needless(client, event, place):
+                return client, event, Answer()
             if place is None:
                 raise NotFound(
                     f"There is no workspace in {event.cwd} or above it, so nothing is guarded or remembered.",
@@ -76,7 +76,23 @@ def _answer(client: Client) -> tuple[Event | None, Answer]:
         if problems and not is_probe and (place := place or _find_place(client, here)):
             for problem in problems:
                 heartbeat.record_error(place.state, client.name, problem)
-    return event, answer.with_notices(*problems)
+    return client, event, answer.with_notices(*problems)
+
+
+def _is_needless(client: Client, event: Event, place: Place | None) -> bool:
+    """A plug-in's hooks run in every project, even beside the project's own."""
+    is_from_a_plug_in = (client.plug_in_variable or "") in os.environ
+    if place is None:
+        return is_from_a_plug_in or event.kind in _QUIET_WITHOUT_WORKSPACE
+    if is_from_a_plug_in:
+        return heartbeat.is_installed(launch_folder(client) or place.project, client)
+    with suppress(OSError):
+        return (
+            client.repeats_events
+            and "timestamp" in event.payload
+            and heartbeat.is_repeat(place.state, client.name, event.payload)
+        )
+    return False
 
 
 def _find_place(client: Client, *folders: str) -> Place | None:

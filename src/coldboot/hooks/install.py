@@ -1,26 +1,25 @@
 """`install` and `uninstall`. They touch only coldboot's own entries, and write nothing outside the repository."""
 
 import os
-import shlex
 import shutil
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from coldboot import clients
-from coldboot.base import git
-from coldboot.base.errors import Error, Refused
+from coldboot.base import git, system
+from coldboot.base.errors import Error, NotFound, Refused
 from coldboot.base.system import ospath
 from coldboot.base.text import counted
 from coldboot.clients import heartbeat
 from coldboot.clients.client import Client
 from coldboot.clients.site import Site
 from coldboot.guards import precommit
-from coldboot.hooks.settings_files import Entries, SettingsFile
+from coldboot.hooks import private
+from coldboot.hooks.settings_files import PATH_SETTING, Entries, SettingsFile
 from coldboot.store.kinds import Facts, Kind
 from coldboot.store.location import Location, state_of
 from coldboot.store.session import Session
@@ -28,8 +27,6 @@ from coldboot.store.transaction import retried
 from coldboot.store.verify import Progress
 from coldboot.workspace import projects
 from coldboot.workspace.internals import internals
-
-PATH_SETTING = "coldboot.path"  # in git's config
 
 
 class InstallFacts(Facts):
@@ -66,17 +63,32 @@ def refuse_if_beyond(project: Path, here: Path) -> None:
         )
 
 
-def install(project: Path, name: str) -> InstallResult:
+def found_clients(project: Path) -> list[str]:
+    """Those that are on the PATH, or that the project has settings for."""
+    names = [each.name for each in clients.every() if shutil.which(each.name) or (project / each.folder).is_dir()]
+    if not names:
+        raise NotFound(
+            "No coding client was found on the PATH, and the project has settings for none. Nothing was changed.",
+            hint=f"Name one, as in `coldboot install claude`. These are known: {', '.join(clients.NAMES)}.",
+        )
+    return names
+
+
+def install(project: Path, name: str, *, is_private: bool = False) -> InstallResult:
+    """With `is_private`, it writes nothing that git tracks or shows."""
     client = clients.named(name)
     change = InstallResult(name, next_step=client.next_step)
-    files = _settings_files(project, client, _search_path(project, client))
+    files = _settings_files(project, client, _entries_for(project, client))
+    if is_private:
+        files = private.choose(project, client, files, change.warnings)
     for file in files:
         file.put_in()
     if _register_program(project):
         change.notes.append(f"Told git where the program is on this machine ({PATH_SETTING}).")
+    private.hide(project, client, [file.name for file in files] if is_private else [], is_installed=True)
     _save(project, client, files, change, INSTALL)
     if git.in_repository(project):
-        _change_git_hook(precommit.install, project, change)
+        _change_git_hook(partial(precommit.install, in_work_tree=not is_private), project, change)
     else:
         change.warnings.append(
             "This is not a git repository, so there is no pre-commit hook. After `git init`, install again."
@@ -85,6 +97,8 @@ def install(project: Path, name: str) -> InstallResult:
         change.warnings.append(
             f"In a linked worktree, {client.title} reads the main one's hooks. Install in {site.main_root} too."
         )
+    if not (system.HAS_SH or client.script or shutil.which("coldboot")):
+        change.warnings.append(f"The hooks need `coldboot` on the PATH, so add {program_folder()} to that.")
     return change
 
 
@@ -107,10 +121,11 @@ def bring_in_conversations(session: Session, change: InstallResult, progress: Pr
 def uninstall(project: Path, name: str) -> InstallResult:
     """What the clients share goes with the last of them."""
     client, change = clients.named(name), InstallResult(name)
-    files = _settings_files(project, client)
+    files = _settings_files(project, client, Entries(client, ""))
     for file in files:
         file.take_out()
     _save(project, client, files, change, UNINSTALL)
+    private.hide(project, client, [], is_installed=False)
     if git.in_repository(project) and not _has_any_hooks(project):
         _change_git_hook(precommit.uninstall, project, change)
         if git.run(project, "config", "--local", "--unset-all", PATH_SETTING).ok:
@@ -118,9 +133,9 @@ def uninstall(project: Path, name: str) -> InstallResult:
     return change
 
 
-def _settings_files(project: Path, client: Client, search_path: str = "") -> list[SettingsFile]:
+def _settings_files(project: Path, client: Client, entries: Entries) -> list[SettingsFile]:
     state = state_of(project)
-    return [SettingsFile(project, state, Entries(client, name, search_path)) for name in client.settings_files]
+    return [SettingsFile(project, state, replace(entries, name=name)) for name in client.settings_files]
 
 
 def _save(
@@ -128,8 +143,6 @@ def _save(
 ) -> None:
     """Write the files, and put that on record. A damaged store must not keep anyone from uninstalling."""
     change.files.extend(file.name for file in files if file.save())
-    if client.private_file and client.private_file in change.files:
-        _exclude_from_git(project, client.private_file, is_wanted=kind == INSTALL)
 
     def journal(session: Session) -> None:
         summary = f"{'installed' if kind == INSTALL else 'uninstalled'} the hooks for {client.name}"
@@ -146,19 +159,6 @@ def _save(
                     retried(partial(journal, internals(ws).session))
     except (Error, OSError) as error:
         change.warnings.append(f"This change to the hooks could not be journaled. {error}")
-
-
-def _exclude_from_git(project: Path, name: str, *, is_wanted: bool) -> None:
-    """Have this clone ignore a file, or no longer. A client does the same when it makes the file itself."""
-    found = git.run(project, "rev-parse", "--git-path", "info/exclude")
-    path, lines = project / found.out.rstrip("\n"), f"# coldboot\n**/{name}\n".encode()
-    if not found.ok or (is_wanted and git.run(project, "check-ignore", "--quiet", "--no-index", name).ok):
-        return
-    with suppress(OSError):  # the file holds nothing private
-        others = path.read_bytes().replace(lines, b"") if path.exists() else b""
-        if is_wanted or path.exists():
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(lines + others if is_wanted else others)
 
 
 def _has_any_hooks(project: Path) -> bool:
@@ -187,35 +187,37 @@ def program_folder() -> str:
     """Where this installation's program is."""
     places = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
     started_as = ospath.abspath(sys.argv[0])
-    if os.path.basename(started_as) == "coldboot":
+    if os.path.basename(started_as).removesuffix(".exe") == "coldboot":
         places.insert(0, os.path.dirname(started_as))
     found = shutil.which("coldboot", path=os.pathsep.join(places)) or shutil.which("coldboot")
     if found is None or os.pathsep in found:
         raise Refused(
             "There is no `coldboot` program in a folder that a client's PATH could name.",
-            hint="Install the package with pip, and run this command from there.",
+            hint="Install the package with `uv tool install`, pipx or pip, and run this command from there.",
         )
     return os.path.dirname(ospath.abspath(found))
 
 
 def is_program_registered(project: Path) -> bool:
     known = git.run(project, "config", PATH_SETTING).out.rstrip("\n")
-    return bool(known and shutil.which("coldboot", path=known))
+    return bool(known and shutil.which("coldboot", path=ospath.typed(known)))
 
 
-def _search_path(project: Path, client: Client) -> str:
-    """Shell text for the program's folder. It is never empty, which in a PATH would mean the current folder."""
-    if not git.in_repository(project):
-        return shlex.quote(program_folder())
-    where = f' -C "${client.project_variable}"' if client.hooks_follow_cd else ""
-    return f'"$(git{where} config {PATH_SETTING} || echo /usr/local/bin)"'
+def _entries_for(project: Path, client: Client) -> Entries:
+    """Once a teammate on Windows has made the entries plain, they stay so, since those work on every system."""
+    hooks = [] if client.script else Site(client.name, project, project).hooks(project / client.hook_files[0])
+    were_plain = {hook.event for hook in hooks if hook.entry["command"] == f"coldboot hook {client.name}"}
+    is_plain = not system.HAS_SH or (were_plain == client.events.keys() and shutil.which("coldboot") is not None)
+    return Entries(client, "", "" if git.in_repository(project) else program_folder(), is_plain)
 
 
 def _register_program(project: Path) -> bool:
     """Whether that was a change."""
     if not git.in_repository(project):
         return False
-    if git.run(project, "config", "--local", PATH_SETTING).out.rstrip("\n") == (folder := program_folder()):
+    if git.run(project, "config", "--local", PATH_SETTING).out.rstrip("\n") == (
+        folder := ospath.for_sh(program_folder())
+    ):
         return False
     answer = git.run(project, "config", "--local", "--replace-all", PATH_SETTING, folder)
     if not answer.ok:

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -26,6 +26,7 @@ from coldboot.clients.client import SERVER, Client
 from coldboot.clients.events import EventKind
 from coldboot.clients.site import own_hooks, read_settings
 
+PATH_SETTING = "coldboot.path"  # in git's config
 _LARGEST_FILE = 4 << 20
 
 
@@ -74,6 +75,11 @@ class SettingsFile:
                 return None if original is None else bytes.fromhex(original)
         return self._edited(self._entries.remove)
 
+    @property
+    def is_all_ours(self) -> bool:
+        """Whether it has nothing but coldboot's entries, if it exists."""
+        return self._without_entries() is None
+
     def save(self) -> bool:
         """Whether it changed."""
         if self._new == self._old:
@@ -97,9 +103,9 @@ class SettingsFile:
 
     def _delete(self) -> None:
         self._path.unlink()
-        if self._path.parent != self._project:
-            with suppress(OSError):  # it has other files
-                self._path.parent.rmdir()
+        with suppress(OSError):  # one has other files
+            for folder in self._path.relative_to(self._project).parents[:-1]:
+                (self._project / folder).rmdir()
 
 
 @dataclass(frozen=True)
@@ -108,15 +114,21 @@ class Entries:
 
     client: Client
     name: str  # the file's
-    search_path: str = ""  # shell text for the folder in which the program is
+    program_folder: str = ""  # given only outside git. In it, each clone's own config says where the program is
+    is_plain: bool = False  # they only name the program, for a system on which a client has no `sh`
 
     def _groups(self) -> dict[str, dict[str, Any]]:
         events = self.client.events if self.name in self.client.hook_files else {}
         return {event: self.client.hook_group(event, self._command(event)) for event in events}
 
+    def _fields(self) -> Mapping[str, object]:
+        return self.client.hook_file_fields if self.name in self.client.hook_files else {}
+
     def _command(self, event: str) -> str:
         """Without the program it succeeds, and says so once. The inner shell is POSIX, whatever the user has."""
         name, script = self.client.name, 'command -v "$0" >/dev/null && exec "$0" "$@"; '
+        if self.is_plain:
+            return f"coldboot hook {name}"
         if self.client.events[event] == EventKind.START:
             notice = f"coldboot was not found, so its hooks are off. To use them, run: coldboot install {name}"
             script += f"echo {json.dumps(json.dumps({'systemMessage': notice}))}"
@@ -125,16 +137,28 @@ class Entries:
         return f"{self._prefix()} sh -c {shlex.quote(script)} coldboot hook {name}"
 
     def _prefix(self) -> str:
-        return f'PATH={self.search_path}:"$PATH" exec'
+        """The folder is never empty, which in a PATH would mean the current one."""
+        where = f' -C "${self.client.project_variable}"' if self.client.hooks_follow_cd else ""
+        asked = f'"$(git{where} config {PATH_SETTING} || echo /usr/local/bin)"'
+        return f'PATH={shlex.quote(self.program_folder) if self.program_folder else asked}:"$PATH" exec'
 
     def _server(self) -> dict[str, Any]:
+        if self.is_plain:
+            return {"command": "coldboot", "args": ["mcp", "--coding"]}
         return {"command": "sh", "args": ["-c", f'{self._prefix()} "$0" "$@"', "coldboot", "mcp", "--coding"]}
 
     def add(self, text: str) -> str:
+        if self.client.script:
+            script = Path(self.client.script).read_text(encoding="utf-8")
+            script = script.replace('FOLDER = ""', f"FOLDER = {json.dumps(self.program_folder)}")
+            return text if text.replace("\r\n", "\n") == script else script
         with self._readable():
             if self.name.endswith(".toml"):
                 return _add_table(text, self.client.server_table, {**self._server(), **self.client.server_options})
             document = _document(text)
+            for key, value in self._fields().items():
+                if key not in document.value:
+                    document.add([], value, key)
             self._remove_hooks(document, keep=self._groups())
             present = {event for event, _, _ in own_hooks(document.value, self.client.name)}
             for event, group in self._groups().items():
@@ -164,6 +188,8 @@ class Entries:
     def remove(self, text: str) -> str:
         if "coldboot" not in text:
             return text
+        if self.client.script:
+            return ""
         with self._readable():
             if self.name.endswith(".toml"):
                 return _remove_table(text, self.client.server_table)
@@ -175,7 +201,7 @@ class Entries:
                 _prune(document, [self.client.server_table, SERVER])
             if document.text == before:
                 return text
-            return "" if document.text.strip() == "{}" else document.text
+            return "" if document.value == self._fields() and not document.has_comments_in([]) else document.text
 
     def _remove_hooks(self, document: jsonc.JsonDocument, keep: dict[str, dict[str, Any]]) -> None:
         """All but one for each event that is just as `keep` has it."""

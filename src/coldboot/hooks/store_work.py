@@ -21,8 +21,8 @@ from coldboot.files.participant import FileRecord
 from coldboot.guards.guards import Guards
 from coldboot.guards.rules import SETTINGS
 from coldboot.hooks import conversation, own_checks
-from coldboot.hooks.apart import HookSettings
 from coldboot.hooks.call import HookCall, describe
+from coldboot.hooks.config import HookSettings
 from coldboot.hooks.conversation import BootState
 from coldboot.hooks.turn_work import TurnWork
 from coldboot.memory.notes import recall
@@ -90,7 +90,7 @@ class StoreWork:
             EventKind.STOP: self._on_stop,
             EventKind.END: self._on_end,
             EventKind.SUB_AGENT_START: self._on_start,
-            EventKind.SUB_AGENT_COMPACTED: self._on_sub_agent_compacted,
+            EventKind.COMPACTED: self._on_compacted,
             EventKind.SUB_AGENT_REPORT: self._on_output,
         }
         self._call.is_from_a_program = bool(os.environ.pop(CELL_VARIABLE, None) or os.environ.get(CHECKING_VARIABLE))
@@ -159,9 +159,11 @@ class StoreWork:
         text = self._boot_text(is_compacted=self._event.is_after_compaction)
         return Answer(context=_BOOT_FAILED if self._state.boot == BootState.FAILED else text)
 
-    def _on_sub_agent_compacted(self) -> Answer:
+    def _on_compacted(self) -> Answer:
         """This event takes no text, so the boot text goes with the next result."""
-        self._state.boot = BootState.NEVER_SENT
+        state = self._state
+        state.boot = BootState.NEVER_SENT if self._event.agent else BootState.REINJECTING
+        state.notes, state.passages, state.errors = [], [], []
         self._forget_docs()
         return Answer()
 

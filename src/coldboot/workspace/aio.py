@@ -48,7 +48,7 @@ class Threaded:
 class AsyncEffects(Threaded):
     def __init__(self, ws: Any) -> None:
         super().__init__(lambda: ws.effects)
-        self._effects = Effects(internals(ws).ledger, lambda: not cells.calling(), calls_in_thread=True)
+        self._effects = ws._part(Effects(internals(ws).ledger, lambda: not cells.calling(), calls_in_thread=True))
         self.wrap, self.current_key = self._effects.wrap, self._effects.current_key
 
     @wraps(Effects.once)

@@ -14,7 +14,7 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from coldboot.base.system import IS_LINUX, interrupts, linux
 
@@ -102,6 +102,11 @@ def tied(words: Sequence[str], **options: Any) -> "Iterator[subprocess.Popen[byt
             for each in (*interrupts.ENDINGS, *interrupts.HANG_UP):
                 stack.callback(signal.signal, each, signal.signal(each, lambda number, _: process.send_signal(number)))
         yield process
+
+
+def become(words: list[str]) -> NoReturn:
+    """Have another program take this one's place."""
+    os.execv(words[0], words)
 
 
 def read_ready(descriptor: int) -> bytes | None:

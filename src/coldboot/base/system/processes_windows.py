@@ -22,7 +22,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from hmac import compare_digest
-from typing import Any
+from typing import Any, NoReturn
 
 from coldboot.base.system import interrupts, win32
 
@@ -113,6 +113,12 @@ def tied(words: Sequence[str], **options: Any) -> "Iterator[subprocess.Popen[byt
                 stack.callback(signal.signal, each, signal.signal(each, lambda *_: None))
         yield group.process
     group.limit(0)
+
+
+def become(words: list[str]) -> NoReturn:
+    with tied(words) as process:
+        process.wait()
+    os._exit(process.returncode)
 
 
 class Selector(selectors.SelectSelector):

@@ -221,6 +221,7 @@ class Worker:
                 reply = pickled((False, getattr(request.host, HOST_CALLS[name])(*args)))
             elif name == "provided":
                 with request.stopper.exposed() if request.stopper.hears_ctrl_c() else nullcontext():
+                    request.stopper.check()  # a Ctrl-C that came just before would not end a long call
                     result = self._host_objects.operate(*args, request.loop)  # type: ignore[call-arg]
                 reply = pickled((False, result))
             else:

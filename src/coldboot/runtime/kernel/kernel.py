@@ -15,6 +15,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from coldboot.base import libraries
 from coldboot.base.errors import Error
 from coldboot.base.secrets.marks import keeping_values
 from coldboot.base.system import at_fork
@@ -274,6 +275,8 @@ def failure_of(error: BaseException, *, in_build: bool) -> Failure:
         message = "<the exception's __str__ failed>"
     whole = _users_traceback(error)
     hint = error.hint if isinstance(error, Error) else next((_HINTS[k] for k in _HINTS if isinstance(error, k)), None)
+    if isinstance(error, ModuleNotFoundError) and not hint and libraries.installer() != "pip":
+        hint = "This cell ran in coldboot's own environment. Install coldboot in the project's, and cells run there."
     if isinstance(error, SyntaxError) and whole.stack:
         hint = None  # it came from code that the cell compiled
     failure = Failure(type=type(error).__name__, message=message, traceback="".join(whole.format()), hint=hint)
