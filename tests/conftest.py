@@ -6,12 +6,15 @@ import sys
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import postgres, programs, warm
-from support.systems import PORTABLE, WINDOWS
+from support.systems import PORTABLE, WINDOWS, adapt_to_windows
 
 import coldboot
 
 STORES = ("sqlite", "postgres")
 SYSTEM_FOLDERS = ("clients", "postgres", "sandbox")
+if WINDOWS:
+    collect_ignore = list(SYSTEM_FOLDERS)  # their harnesses need Linux's namespaces and Unix sockets
+    adapt_to_windows()
 
 settings.register_profile(
     "seeded",

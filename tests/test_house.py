@@ -1,6 +1,7 @@
 """The rules of the house that import-linter cannot see."""
 
 import ast
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -45,3 +46,14 @@ def test_such_a_use_is_found(folder):
     (folder / "hall.py").write_text("class Door:\n    def __init__(self):\n        self._key = 1")
     (folder / "yard.py").write_text("print(door._key, sys._getframe())")
     assert back_doors(folder) == {("yard.py", "_key")}
+
+
+def test_only_the_room_for_the_system_asks_which_one_it_is_on():
+    asking = re.compile(
+        r"sys\.platform|os\.name\b|\bIS_LINUX\b|^\s*import (platform|fcntl|msvcrt|_winapi)\b", re.MULTILINE
+    )
+    source = Path(coldboot.__file__).parent
+    found = {
+        file.parent.relative_to(source).as_posix() for file in source.rglob("*.py") if asking.search(file.read_text())
+    }
+    assert found == {"base/system"}

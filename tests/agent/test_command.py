@@ -9,6 +9,8 @@ from support import processes, programs, thorough
 from support.commands import COMMAND, coldboot, json_of
 from support.provider import stalls
 
+from coldboot.base.system import interrupts
+
 MODEL = ("--model", "ollama:mock")
 SEES = "import os\nanswer = [os.path.exists({!r}), 'OLLAMA_API_KEY' in os.environ]"
 
@@ -29,7 +31,7 @@ def test_without_bubblewrap_no_model_is_asked(server):
     assert ("apt install bubblewrap" in shown.stderr, server.requests) == (True, [])
 
 
-@pytest.mark.parametrize("how", thorough.beyond(1, [signal.SIGKILL, signal.SIGINT], "system"))
+@pytest.mark.parametrize("how", thorough.beyond(1, [interrupts.KILL, signal.SIGINT], "system"))
 @pytest.mark.parametrize("flags", [("--unconfined",), pytest.param((), marks=pytest.mark.system, id="sandbox")])
 def test_a_killed_command_goes_on_by_its_run_and_its_result_needs_no_model(ws, server, how, flags):
     if not flags:
@@ -38,7 +40,7 @@ def test_a_killed_command_goes_on_by_its_run_and_its_result_needs_no_model(ws, s
     with subprocess.Popen([*COMMAND, "run", "Count", *MODEL, *flags], stderr=subprocess.PIPE, text=True) as process:
         processes.wait_until(lambda: len(server.requests) == 2, 120)
         run = next(iter(ws.journal.entries(kind="agent.start"))).run
-        if how == signal.SIGKILL:
+        if how == interrupts.KILL:
             assert "another process" in coldboot("--run", run, "run", *flags, *MODEL, status=1).stderr
         process.send_signal(how)
         assert ("again to go on" in process.stderr.read()) == (how == signal.SIGINT)

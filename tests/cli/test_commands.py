@@ -1,7 +1,6 @@
 """The command line, as a user meets it."""
 
 import os
-import pty
 import signal
 import subprocess
 
@@ -142,7 +141,7 @@ def test_stored_text_cannot_drive_the_terminal_and_a_closed_pipe_is_quiet(ws):
 
 
 def test_long_work_shows_progress_on_a_terminal(folder):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     code = "import os, time\nwhile not os.path.exists('seen'): time.sleep(0.02)\n7"
     with subprocess.Popen(
         [*COMMAND, "exec", "-c", code], stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
@@ -153,3 +152,17 @@ def test_long_work_shows_progress_on_a_terminal(folder):
         (folder / "seen").touch()
         assert process.stdout.read() == b"7\n"
     os.close(ours), os.close(theirs)
+
+
+def test_bash_completes_commands_options_and_choices():
+    script = coldboot("completion", "bash").stdout
+    assert "complete -o nosort -F _coldboot_completion coldboot" in script
+    for typed, offered in {
+        "ins": "install",
+        "files un": "undo",
+        "install --pr": "--private",
+        "install co": "copilot",
+    }.items():
+        asking = {"_COLDBOOT_COMPLETE": "bash_complete", "COMP_WORDS": f"coldboot {typed}"}
+        asking["COMP_CWORD"] = str(len(typed.split()))
+        assert f"plain,{offered}" in coldboot(env=os.environ | asking).stdout.split()

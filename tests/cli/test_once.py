@@ -9,6 +9,7 @@ import pytest
 from support import processes
 from support.commands import COMMAND, coldboot, json_of
 
+from coldboot.base.system import interrupts
 from coldboot.effects.command import _script_and_variables
 
 
@@ -51,7 +52,7 @@ def test_a_command_that_cannot_start_frees_its_key(ws):
     assert json.loads(coldboot("once", "k", "--json", "--", "echo", "$HOME; x").stdout)["stdout"] == "$HOME; x\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [interrupts.KILL, signal.SIGTERM])
 def test_a_killed_command_is_in_doubt_and_does_not_run_on(ws, folder, number):
     process = subprocess.Popen(
         [*COMMAND, "once", "k", "--", "sh", "-c", "echo $$; exec sleep 600"], stdout=subprocess.PIPE

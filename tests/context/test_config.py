@@ -72,7 +72,9 @@ def test_neither_config_nor_link_reaches_beyond_the_projects_own_files(project, 
     assert ("outside the project" in said, "private" in said) == (True, False)
 
 
-@pytest.mark.parametrize("make", [lambda path: path.symlink_to("gone"), lambda path: path.symlink_to(path), os.mkfifo])
+@pytest.mark.parametrize(
+    "make", [lambda path: path.symlink_to("gone"), lambda path: path.symlink_to(path), (lambda path: os.mkfifo(path))]
+)
 def test_a_usual_file_that_is_there_but_broken_is_not_passed_over(project, make):
     make(project.path / ".coldboot/constraints.md")
     assert "constraints.md" in refusal(project)

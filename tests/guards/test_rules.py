@@ -168,6 +168,28 @@ def test_powershell_is_held_to_the_same_rules(judge):
     assert judge(SHELL, "pwsh -NoProfile -Command 'Set-Content src/gen/a x'") == "gen"
 
 
+def test_cmd_is_held_to_the_same_rules_from_either_shell(judge):
+    expected = {
+        "gen": [
+            *(r"del /f /q src\gen\api.py", r"RD /S /Q src", "rd/s/q src", r"echo x>src\gen\a", r"copy /y a src\gen"),
+            *(r"cd /d src && type nul > gen\a", r"if exist a (move src old) else echo no", r"ren src\gen\api.py b"),
+            *(
+                r"set P=src\gen& del %p%\api.py",
+                r"for %f in (1 2) do @erase src\g^en\api.py",
+                r"robocopy a src\gen /mir",
+            ),
+            r"if not a==b call git.exe rm src\gen\api.py",
+        ],
+        "people": [r".venv\Scripts\coldboot.exe effects approve k"],
+        "": [r"type src\gen\api.py 2>&1 >nul", r"dir /s src\gen", r"rem del src\gen\api.py", r"copy src\gen\api.py b"],
+    }
+    for rule, lines in expected.items():
+        for line in lines:
+            assert judge(SHELL, f"cmd //c '{line}'") == rule, line
+            assert judge(SHELL, f"cmd.exe /d /C '{line}'", is_powershell=True) == rule, line
+    assert judge(SHELL, r"cmd /c del src\gen\api.py", is_powershell=True) == "gen"
+
+
 @pytest.mark.parametrize("looks_like_a_repository", [True, False])
 @pytest.mark.parametrize("line", ["git clean -fdx", "git clean -fdX", "git clean -ffdx", "git clean -f -f -dX"])
 def test_git_clean_is_let_through_only_as_it_spares_the_store(judge, ws, folder, line, looks_like_a_repository):

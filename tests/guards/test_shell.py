@@ -250,6 +250,14 @@ def test_no_input_crashes_the_parser():
         assert read_all("".join(noise)) and read_all(seed[:start] + "".join(noise[:3]) + seed[end:])
 
 
+def test_no_input_crashes_the_parser_of_cmd():
+    chance = random.Random(7)
+    pieces = [*'"^%!()&|<>@=/\\\n ', "if", "not", "exist", "do", "set", "ren", "robocopy", "del", "/s", "2>&1", "a"]
+    for _ in range(3000):
+        line = "".join(chance.choice(pieces) + chance.choice(["", " "]) for _ in range(chance.randrange(10)))
+        assert read_all(f"cmd /c '{line}'"), line
+
+
 def test_no_input_crashes_the_powershell_parser():
     chance = random.Random(7)
     pieces = [*"'\"`$(){}@|&;#\n =,>-.", "$a", "$(", "@'\n", "\n'@", "<#", "-Path", "-Name", "2>&1", "[IO.File]::Move"]

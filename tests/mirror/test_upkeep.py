@@ -58,7 +58,7 @@ def test_a_writer_that_is_stopped_as_it_renames_a_file_blocks_no_reader(here, th
         import os, signal, coldboot
         from coldboot.base.system import fs
         move = fs.replace
-        fs.replace = lambda old, new: (str(new).endswith(".md") and os.kill(os.getpid(), signal.SIGSTOP), move(old, new))
+        fs.replace = lambda a, b: (str(b).endswith(".md") and os.kill(os.getpid(), signal.SIGSTOP), move(a, b))
         coldboot.open().notes.add("Written by the stopped one")
     """
     theirs.notes.add("Pulled meanwhile")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 from support import postgres, thorough
-from support.clones import Clone
 from support.manual import README, ROOT, blocks, shell
+from support.packaging import url_of
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]  # the time is for downloads
 PIP = (sys.executable, "-m", "pip", "--python", "fresh/bin/python", "--quiet")
@@ -27,20 +27,10 @@ NEEDING = {
 
 
 def install(source, extras, folder, monkeypatch):
-    copy = Clone(folder / "copy")
-    shutil.copytree(ROOT / "src", copy.path / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, copy.path)
-    if source == "wheel":
-        shell(sys.executable, "-m", "build", "--outdir", folder, copy.path)  # by way of the source distribution
-        url = next(folder.glob("*.whl")).as_uri()
-    else:
-        copy.git("init", "-q")
-        copy.commit()
-        url = f"git+file://localhost{copy.path}"
+    url = url_of(source, folder)
     shell(sys.executable, "-m", "venv", "--without-pip", "fresh")
     shell(*PIP, "install", "--no-compile", "-c", ROOT / "constraints.txt", f"coldboot{extras} @ {url}")
-    shutil.rmtree(copy.path)
+    shutil.rmtree(folder / "copy")
     monkeypatch.setenv("PATH", f"{folder / 'fresh/bin'}{os.pathsep}{os.defpath}")
 
 

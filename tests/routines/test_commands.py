@@ -13,6 +13,7 @@ from support.clones import Remote
 from support.commands import COMMAND, coldboot, json_of
 from support.fleet import patiently
 
+from coldboot.base.system import interrupts
 from coldboot.jobs import records
 
 EXAMPLES = Path(__file__).parents[2] / "examples/routines"
@@ -53,7 +54,7 @@ def test_a_bad_schedule_makes_no_workspace(folder):
     assert not (folder / ".coldboot").exists()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, interrupts.KILL])
 def test_the_next_look_finishes_what_an_interrupted_one_began(ws, run_due, number):
     ws.jobs.add(command=["sh", "-c", "[ -e began ] || { touch began; sleep 600; }"])
     with subprocess.Popen([*COMMAND, "routine", "run", "--due"], stdout=subprocess.DEVNULL) as first:

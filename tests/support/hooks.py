@@ -63,7 +63,7 @@ class Chat:
 
     def payload(self, name, **fields):
         text = (PAYLOADS / self.client / f"{_NAMES[self.client].get(name, name)}.json").read_text()
-        recorded = json.loads(text.replace("/home/user/project", str(self.folder)))
+        recorded = json.loads(text.replace("/home/user/project", json.dumps(str(self.folder))[1:-1]))
         return recorded | {"session_id": self.id, "cwd": str(self.folder)} | self._sub_agent | fields
 
     def raw(self, content, **options):

@@ -1,6 +1,5 @@
 """The real embedding model, downloaded once into the virtual environment."""
 
-import fcntl
 import os
 import sys
 from contextlib import contextmanager
@@ -20,6 +19,8 @@ def switched(on):
             only_in_system_tests("the embedding model")
             FOLDER.mkdir(exist_ok=True)
             with open(FOLDER / "lock", "w") as lock:  # tests run side by side
+                import fcntl
+
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not embeddings.installed_model():
                     embeddings.download_model()

@@ -4,7 +4,6 @@ Run as a script, this is the launcher. Inside a new network namespace it opens a
 that to the test, and becomes the program. Where namespaces are not permitted, it does the same without one.
 """
 
-import fcntl
 import json
 import os
 import shutil
@@ -43,6 +42,8 @@ def start(prepare, **options):
 def _launch(descriptor, isolated=False):
     with socket.socket(fileno=int(descriptor)) as test, socket.socket() as listener:
         if isolated:
+            import fcntl
+
             fcntl.ioctl(listener, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         listener.bind(("127.0.0.1", 0))
         listener.listen()

@@ -1,9 +1,7 @@
 """A real PostgreSQL server, which the tests install and start by themselves. It listens on a unix socket only."""
 
 import atexit
-import fcntl
 import os
-import pwd
 import shutil
 import socket
 import subprocess
@@ -14,9 +12,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from support.programs import lacking, need, only_in_system_tests
+from support.systems import WINDOWS
 
 # PostgreSQL refuses to run as root.
-_OWNER = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+if not WINDOWS:
+    import pwd
+
+_OWNER = pwd.getpwnam("nobody") if not WINDOWS and os.geteuid() == 0 else None
 _AS_OWNER = {"user": _OWNER.pw_uid, "group": _OWNER.pw_gid, "extra_groups": []} if _OWNER else {}
 _ACCESS = "local all postgres trust\nlocal all all scram-sha-256\n"  # so every other role needs its password
 
@@ -32,6 +34,8 @@ def _from_conda_forge():
     if micromamba and not (place / "installed").exists():
         place.parent.mkdir(parents=True, exist_ok=True)
         with open(place.with_suffix(".lock"), "w") as lock:
+            import fcntl
+
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (place / "installed").exists():
                 shutil.rmtree(place, ignore_errors=True)

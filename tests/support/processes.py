@@ -10,6 +10,7 @@ from pathlib import Path
 
 TESTS = str(Path(__file__).parents[1])
 KILLED = 9 if sys.platform == "win32" else -9  # the status after `kill` or `die`
+_IN_UTF_8 = {"PYTHONIOENCODING": "utf-8"} if sys.platform == "win32" else {}
 _HOST = """
 import dataclasses, json, os, sys
 import coldboot
@@ -22,8 +23,8 @@ for line in sys.stdin:
 
 
 def start(folder, code, *arguments, **options):
-    environment = os.environ | {"PYTHONPATH": TESTS} | options.pop("env", {})
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | {"PYTHONPATH": TESTS} | _IN_UTF_8 | options.pop("env", {})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     command = [sys.executable, "-u", "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.Popen(command, cwd=folder, env=environment, **pipes | options)
 

@@ -121,7 +121,7 @@ def kill_payer(folder, payer, total, kills, seed):
                     time.sleep(0.0005)
                 if killed < kills:
                     time.sleep(chance.uniform(0, 0.015))
-                    process.kill()
+                    processes.kill(process)
             if process.returncode == 0:
                 break
             assert process.returncode == processes.KILLED

@@ -19,7 +19,7 @@ def picture(root, skipped=(".git", ".coldboot")):
         for path in (Path(folder, name) for name in [*folders, *files] if name not in skipped):
             mode = path.lstat().st_mode
             content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
-            found[str(path.relative_to(root))] = mode, content
+            found[path.relative_to(root).as_posix()] = mode, content
     return found
 
 

@@ -68,13 +68,12 @@ def install_(cli: Invocation, client: str | None, private: bool, no_ingest: bool
     $ coldboot install claude
     """
     from coldboot.hooks.install import bring_in_conversations, found_clients, install, refuse_if_beyond
-    from coldboot.hooks.private import hide_workspace
+    from coldboot.hooks.private import hide_workspace, show_workspace
 
     cli.refuse_tenant()
     refuse_if_beyond(cli.project(), cli.here())
     names = [client] if client else found_clients(cli.project())
-    if private:
-        hide_workspace(cli.project())
+    (hide_workspace if private else show_workspace)(cli.project())
     project = (ws := cli.open(create=True)).path
     results, lines = [install(project, name, is_private=private) for name in names], []
     if not no_ingest:

@@ -7,6 +7,7 @@ import { delimiter, join } from "node:path"
 
 const FOLDER = "" // of the program, for a project that is not in git
 const SECONDS = 30
+const sessionsByFolder = {} // a prompt that is sent during `dispose` starts the plug-in again
 
 function findProgram(directory) {
   const asked = spawnSync("git", ["config", "coldboot.path"], { cwd: directory, encoding: "utf8" }).stdout ?? ""
@@ -19,7 +20,7 @@ function findProgram(directory) {
 export const Coldboot = async ({ client, directory }) => {
   const program = findProgram(directory)
   if (!program) return {}
-  const sessions = new Map()
+  const sessions = (sessionsByFolder[directory] ??= new Map())
 
   // A hook that fails allows the event.
   async function hook(session, event, fields = {}) {
@@ -132,7 +133,7 @@ export const Coldboot = async ({ client, directory }) => {
     async dispose() {
       for (const session of await Promise.all(sessions.values())) {
         await session.stopping
-        if (!session.ids.agent_id) await hook(session, "SessionEnd")
+        if (sessions.delete(session.id) && !session.ids.agent_id) await hook(session, "SessionEnd")
       }
     },
   }

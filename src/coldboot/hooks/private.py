@@ -21,6 +21,10 @@ def hide_workspace(project: Path) -> None:
     _set_lines(project, "workspace", [_pattern(project, f"{FOLDER}/")])
 
 
+def show_workspace(project: Path) -> None:
+    _set_lines(project, "workspace", [])
+
+
 def choose(project: Path, client: Client, files: list[SettingsFile], warnings: list[str]) -> list[SettingsFile]:
     """The files that can be written unseen: git has none of them, and shows none that has the user's own settings."""
     names = [file.name for file in files]

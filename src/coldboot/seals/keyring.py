@@ -326,7 +326,9 @@ def _read_private(path: Path, limit: int) -> str | None:
 
 def write_private(path: Path, content: str) -> None:
     """Write a file durably, for its owner alone. The caller holds the folder's lock."""
-    disk.replace(path, content.encode(), mode=0o600, safety="durable", draft=path.with_name(f".{path.name}.new"))
+    with disk.replacing(path, 0o600, safety="durable", draft=(draft := path.with_name(f".{path.name}.new"))) as file:
+        fs.make_private(draft)
+        file.write(content.encode())
 
 
 @contextmanager

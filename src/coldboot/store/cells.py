@@ -132,8 +132,9 @@ def watch_shared_threads() -> None:
     """Cells that await share the host's threads, so from now on a thread is marked as it starts a process."""
     unmarked = _mark_at_start()
 
-    def mark(event: str, details: object) -> None:
+    def mark(event: str, details: tuple[object, ...]) -> None:
         if event in _STARTS_A_PROCESS:
-            lineage.set_mark(next((_mark_for(cell.session.project) for cell in calling()), unmarked))
+            number = next((_mark_for(cell.session.project) for cell in calling()), unmarked)
+            lineage.set_mark(number, details[3] if event == "subprocess.Popen" else None)
 
     sys.addaudithook(mark)

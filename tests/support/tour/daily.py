@@ -279,7 +279,7 @@ def coding_client(clone):
     card.write_text(as_written)
     run("check")
     run("guard test 'grep -r x .'", status=1)
-    for line in ("guard list", "habits", "doctor claude", "uninstall claude"):
+    for line in ("guard list", "habits", "doctor claude", "completion bash", "uninstall claude"):
         run(line)
 
 

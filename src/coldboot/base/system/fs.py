@@ -80,8 +80,8 @@ else:
         """Whether only its owner can read or change it."""
         return not os.stat(path).st_mode & 0o077
 
-    def make_private(folder: _AnyPath) -> None:
-        """Let the mode 0600 keep new files in a folder private."""
+    def make_private(path: _AnyPath) -> None:
+        """For a file or folder that was made with a mode for its owner alone, which here is enough."""
 
     def open_files() -> dict[tuple[int, int], int]:
         """This process's descriptors, by device and inode. Closing any other for such a file drops its POSIX locks."""

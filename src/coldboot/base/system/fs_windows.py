@@ -220,10 +220,10 @@ def is_private(path: _AnyPath) -> bool:
         win32.kernel32.LocalFree(text)
 
 
-def make_private(folder: _AnyPath) -> None:
+def make_private(path: _AnyPath) -> None:
     made = ctypes.c_void_p()
     win32.text_to_security(_OWNER_AND_SYSTEM, 1, ctypes.byref(made), None)
     try:
-        win32.set_security(os.fspath(folder), _ACCESS_LIST | _NOT_INHERITED, made)
+        win32.set_security(os.fspath(path), _ACCESS_LIST | _NOT_INHERITED, made)
     finally:
         win32.kernel32.LocalFree(made)

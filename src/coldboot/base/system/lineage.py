@@ -59,8 +59,8 @@ def starter() -> int:
 
 
 # A mark is a number below 100,000. On Linux it is that many more nanoseconds of timer slack, a setting that each thread
-# has for itself and hands on through fork and exec. Elsewhere it is a variable, which is lost to a child that is given
-# an environment of its own, and has to be set just as a process starts, since all threads share it.
+# has for itself and hands on through fork and exec. Elsewhere it is a variable, which has to be set just as a process
+# starts, since all threads share it.
 
 MARKS_EACH_THREAD = IS_LINUX
 _SET_SLACK, _GET_SLACK, _USUAL_SLACK = 29, 30, 50_000
@@ -74,8 +74,11 @@ def mark() -> int:
     return int(given) if (given := os.environ.get(_VARIABLE, "")).isdecimal() else 0
 
 
-def set_mark(number: int) -> None:
+def set_mark(number: int, environment: object = None) -> None:
+    """`environment` is the one that a process is just being given, if any."""
     if IS_LINUX:
         linux.prctl(_SET_SLACK, _USUAL_SLACK + number)
-    else:
-        os.putenv(_VARIABLE, str(number))
+        return
+    os.putenv(_VARIABLE, str(number))
+    if type(environment) is dict and (number or _VARIABLE in environment):
+        environment[_VARIABLE] = str(number)

@@ -56,7 +56,7 @@ def ingest_transcripts(session: Session, path: Path, progress: Progress | None) 
             " ".join(
                 [f"{path} {'holds no' if path.is_dir() else 'is not a'} transcript that can be read.", *done.notices]
             ),
-            hint="Those of Claude Code, Codex, Gemini CLI and Copilot CLI can. `coldboot install` finds this project's.",
+            hint="Those of Claude Code, Codex, Gemini CLI and Copilot CLI can. `coldboot install` finds a project's.",
         )
     return done
 

@@ -187,7 +187,6 @@ MAX_FILES = 100_000
 _BUSY_SECONDS, _IDLE_SECONDS = 0.05, 0.25
 _SHARE_OF_TIME = 0.1  # that measuring may take
 _BYTES_A_FILE = 1024  # of the kernel's memory, for an empty one in /tmp
-_PAGE, _TICKS = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
 _Launch = Callable[[], tuple["subprocess.Popen[bytes]", int | None]]
 
 
@@ -283,8 +282,8 @@ def _usage(root: str) -> tuple[dict[str, int], float, int]:
                 if fields[0] == b"Z":  # its first thread has ended, and only the others show its memory
                     process += "/task/" + os.listdir(f"{process}/task")[-1]
                     fields = _status(process)
-                resident[process] = int(fields[21]) * _PAGE
-    return resident, ticks / _TICKS, threads
+                resident[process] = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+    return resident, ticks / os.sysconf("SC_CLK_TCK"), threads
 
 
 def _status(process: str) -> list[bytes]:

@@ -8,7 +8,6 @@ import errno
 import importlib
 import json
 import os
-import resource
 import site
 import socket
 import struct
@@ -72,6 +71,8 @@ def _stop_being_root() -> None:
 
 
 def _limit(limits: dict[str, int]) -> None:
+    import resource  # not every system that asks for `MACHINES` has it
+
     for name, wanted in limits.items():
         present = resource.getrlimit(kind := getattr(resource, name))[1]
         most = wanted if present == resource.RLIM_INFINITY else min(wanted, present)

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -137,6 +138,9 @@ class SQLiteJournal:
         return {name: self._all(f"SELECT count(*) FROM {table}")[0][0] for name, table in tables.items()}
 
     def faults(self) -> list[str]:
+        for space in SEARCHED:  # or a newer SQLite checks an index by the outdated map that this connection has of it
+            with suppress(sqlite3.DatabaseError):
+                self._all(f"SELECT rowid FROM {space}_index WHERE {space}_index MATCH 'a' LIMIT 1")
         faults = [f"SQLite: {text}" for (text,) in self._all("PRAGMA integrity_check(10)") if text != "ok"]
         if self._all("PRAGMA journal_mode") != [("wal",)] and not self._frozen:
             faults.append("The database is no longer in WAL mode.")
