@@ -11,6 +11,7 @@ from support.commands import coldboot as command
 from support.hooks import configure
 from support.programs import need
 from support.scripted import Scripted
+from support.systems import WINE
 from support.trees import make, picture
 
 import coldboot
@@ -49,6 +50,8 @@ with ThreadPoolExecutor() as pool:
     pool.submit(pathlib.Path("out/x/y/z").write_text, "from a thread").result()
 del draft, pool
 """
+if WINE:  # which cannot make a link
+    EVERY_WRITE = EVERY_WRITE.replace("os.symlink(", "shutil.copy('out/' + ")
 WRITTEN = "copy/a copy/sub/b keep.txt link moved/b rows.csv tree/a tree/sub/b x/y/z"
 
 

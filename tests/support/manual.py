@@ -107,4 +107,4 @@ def agrees(shown, printed):
 
 
 def shell(*words, **options):
-    return subprocess.run(list(map(str, words)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+    return subprocess.run(list(map(str, words)), check=True, stdout=subprocess.PIPE, encoding="utf-8", **options).stdout

@@ -1,6 +1,7 @@
 """Which system the tests are on, and the marks for those that cannot run on all."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ def adapt_to_windows():
     """For the tests' own calls. Those of coldboot meet Windows as it is."""
     sys.executable = Path(sys.executable).as_posix()  # which tests put into TOML, JSON and Python
     _use_utf_8_and_lf()
+    _remove_read_only_files_too()
     _skip_at(os, "chown fork geteuid getuid killpg mkfifo openpty setsid WIFSTOPPED")
     _skip_at(signal, "SIGCONT SIGHUP SIGKILL SIGSTOP")
     if WINE:
@@ -48,6 +50,18 @@ def _skip_at(module, names):
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
 
     module.__getattr__ = missing
+
+
+def _remove_read_only_files_too():
+    """git's objects are read-only."""
+    remove = shutil.rmtree
+
+    def rmtree(path, *arguments, **options):
+        for file in Path(path).rglob("objects/*/*") if _is_a_tests_call() else ():
+            file.chmod(0o666)
+        remove(path, *arguments, **options)
+
+    shutil.rmtree = rmtree
 
 
 def _use_utf_8_and_lf():

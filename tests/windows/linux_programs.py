@@ -4,13 +4,11 @@ scripts/windows installs this as `sitecustomize`, and makes an .exe for each too
 ended, and does not die with its caller. Wine's drive Z: is the root of Linux's file system.
 """
 
-import ctypes
 import os
 import re
 import stat
 import subprocess
 import sys
-import tempfile
 
 TOOLS = "bash cat chmod cp echo false git grep ls mv printf rm sed seq sh sleep tar test touch true"
 _SCRIPT = 'at=$1; cd "$2" || exit 128; shift 2; exec env -i PATH=/usr/bin:/bin "$@" <"$at/0" >"$at/1" 2>"$at/2"'
@@ -24,6 +22,9 @@ def _on_linux(word):
 
 def _call(words, given, folder, environment):
     """The exit status, and both outputs."""
+    import ctypes  # every Python under test imports this file, and imports are slow under Wine
+    import tempfile
+
     variables = [f"{name}={value}" for name, value in environment.items() if name.startswith(_PASSED_ON)]
     with tempfile.TemporaryDirectory(dir="Z:/tmp") as at:
         for name, content in (("0", given), ("1", b""), ("2", b"")):

@@ -142,7 +142,7 @@ def run(
         )
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         return GitResult(False, "", str(error))
-    return GitResult(done.returncode == 0, os.fsdecode(done.stdout), done.stderr.decode(errors="replace").strip())
+    return GitResult(done.returncode == 0, ospath.fsdecode(done.stdout), done.stderr.decode(errors="replace").strip())
 
 
 def tracks(folder: Path) -> bool:

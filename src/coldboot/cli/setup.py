@@ -59,11 +59,11 @@ def init(cli: Invocation, mirror: bool | None) -> None:
 @option("--private", "Change nothing that git tracks or shows, for a team that has not chosen coldboot.")
 @option("--no-ingest", "Leave this project's earlier conversations out.")
 def install_(cli: Invocation, client: str | None, private: bool, no_ingest: bool) -> None:
-    """Connect a coding client to this project, or else all that are found.
+    """Connect coding clients to this project.
 
-    It adds the client's hooks, the MCP server and git's pre-commit hook. It keeps your other settings, and is safe to
-    run again. It also brings in the conversations that clients on this machine have had in this project. Each teammate
-    runs it once, in their own clone.
+    Without a name, it sets up each client that it finds. It adds the client's hooks, the MCP server and git's
+    pre-commit hook. It keeps your other settings, and is safe to run again. It also brings in the conversations that
+    clients on this machine have had in this project. Each teammate runs it once, in their own clone.
 
     $ coldboot install claude
     """
@@ -133,11 +133,11 @@ def doctor(cli: Invocation, client: str | None) -> int:
 @command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish", "powershell"]))
 def completion(cli: Invocation, shell: str) -> None:
-    """Print the script by which a shell completes these commands.
+    """Print a shell's script to complete these commands.
 
-    Have the shell's own start-up file run it.
+    Have the shell's start-up file run it, as with eval "$(coldboot completion bash)".
 
-    $ eval "$(coldboot completion bash)"
+    $ coldboot completion bash
     """
     from click.shell_completion import get_completion_class
 

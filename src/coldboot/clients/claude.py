@@ -66,6 +66,9 @@ class Claude(Client):
             return payload | {"tool_name": self.mcp_prefix + tool.removeprefix(_PLUG_IN_PREFIX)}
         return payload
 
+    def is_own_tool(self, tool: str) -> bool:
+        return tool.startswith((self.mcp_prefix, _PLUG_IN_PREFIX))
+
     def actions(self, tool: str, given: Any, cwd: str) -> tuple[Action, ...]:
         if tool in SHELL_TOOLS or (tool == "Monitor" and isinstance(given, dict) and "command" in given):
             return (Action(ActionKind.SHELL, cwd, text_of(given, "command"), is_powershell=tool == "PowerShell"),)

@@ -220,6 +220,10 @@ class Client:
         """What is still running at a stop, and will wake the agent when it ends."""
         return []
 
+    def is_own_tool(self, tool: str) -> bool:
+        """Whether a tool in its transcript is of coldboot's MCP server."""
+        return tool.startswith(self.mcp_prefix)
+
     def mcp_call(self, event: Event) -> McpCall | None:
         """None unless the tool is one of coldboot's own."""
         tool, payload = event.payload["tool_name"], event.payload

@@ -46,17 +46,23 @@ def beat(state: str, client: str) -> None:
     _touch(ospath.join(folder_in(state), f"{client}.heard"))
 
 
-def is_repeat(state: str, client: str, payload: object) -> bool:
-    """Whether the hook has just been run for this very event, whose payload has its time."""
-    with open(ospath.join(folder_in(state), f"{client}.events"), "a+b", buffering=0) as log:
-        line, size = b"%08x\n" % crc32(ascii(payload).encode()), log.seek(0, os.SEEK_END)
-        log.seek(max(0, size - _REMEMBERED_BYTES))
-        if line in log.read():
-            return True
-        if size > 1000 * _REMEMBERED_BYTES:
-            log.truncate(0)
-        log.write(line)
+def has_handled(state: str, client: str, payload: object) -> bool:
+    """Whether `note_handled` has lately been given this very event, whose payload has its time."""
+    with suppress(OSError), open(ospath.join(state, "hooks", f"{client}.events"), "rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _REMEMBERED_BYTES))
+        return _line_for(payload) in log.read()
     return False
+
+
+def note_handled(state: str, client: str, payload: object) -> None:
+    with suppress(OSError), open(ospath.join(folder_in(state), f"{client}.events"), "ab") as log:
+        if log.tell() > 1000 * _REMEMBERED_BYTES:
+            log.truncate(0)
+        log.write(_line_for(payload))
+
+
+def _line_for(payload: object) -> bytes:
+    return b"%08x\n" % crc32(ascii(payload).encode())
 
 
 def change(state: str, run: str) -> None:

@@ -4,8 +4,9 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
-from os import fsdecode, fsencode
+from os import fsencode
 
+from coldboot.base.system.ospath import fsdecode
 from coldboot.files import worktree
 from coldboot.files.database import Database
 from coldboot.files.model import FOUND, Cause, State, StoredChange, Version

@@ -1,8 +1,9 @@
 """What was last seen in a work tree: a row for each path, and a listing of each folder, which lets a walk skip it."""
 
-from os import fsdecode, fsencode
+from os import fsencode
 
 from coldboot.base.light_typing import Any, NamedTuple
+from coldboot.base.system.ospath import fsdecode
 from coldboot.files import worktree
 from coldboot.files.database import Database
 from coldboot.files.model import ABSENT, Row, State

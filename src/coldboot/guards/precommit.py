@@ -159,7 +159,7 @@ def _checksum(body: str) -> str:
 def _read(hook: Path) -> _Script | None:
     """None unless it is ours."""
     try:
-        found = _OURS.match(os.fsdecode(hook.read_bytes())) if hook.is_file() and not hook.is_symlink() else None
+        found = _OURS.match(ospath.fsdecode(hook.read_bytes())) if hook.is_file() and not hook.is_symlink() else None
         if found is None:
             return None
         script = _Script(shlex.split(found["projects"]), found["suffix"], _checksum(found["body"]) != found["checksum"])

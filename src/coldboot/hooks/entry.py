@@ -67,6 +67,8 @@ def _answer(client: Client) -> tuple[Client, Event | None, Answer]:
                     heartbeat.beat(place.state, client.name)
             call = HookCall(client, event, place)
             answer = responder.by_rules_alone(call) if is_probe else responder.respond(call)
+            if _stands_for_its_repeats(client, event, answer):
+                heartbeat.note_handled(place.state, client.name, event.payload)
         problems = call.problems
     except _OutOfTime:
         answer, problems = Answer(), [f"The hook gave up after {_WORK_SECONDS} seconds, and checked nothing."]
@@ -86,13 +88,13 @@ def _is_needless(client: Client, event: Event, place: Place | None) -> bool:
         return is_from_a_plug_in or event.kind in _QUIET_WITHOUT_WORKSPACE
     if is_from_a_plug_in:
         return heartbeat.is_installed(launch_folder(client) or place.project, client)
-    with suppress(OSError):
-        return (
-            client.repeats_events
-            and "timestamp" in event.payload
-            and heartbeat.is_repeat(place.state, client.name, event.payload)
-        )
-    return False
+    return client.repeats_events and heartbeat.has_handled(place.state, client.name, event.payload)
+
+
+def _stands_for_its_repeats(client: Client, event: Event, answer: Answer) -> bool:
+    """A refused call is judged each time, since two calls at the same instant look like one."""
+    is_refused_call = answer.refusal and event.kind in (EventKind.TOOL_CALL, EventKind.TOOL_RESULT)
+    return client.repeats_events and "timestamp" in event.payload and not is_refused_call
 
 
 def _find_place(client: Client, *folders: str) -> Place | None:

@@ -82,7 +82,7 @@ def _is_submodule(root: str) -> bool:
         return False
     try:
         with open(f"{outer}/.gitmodules", "rb") as file:
-            settings = [line.partition("=") for line in os.fsdecode(file.read(1 << 20)).splitlines()]
+            settings = [line.partition("=") for line in ospath.fsdecode(file.read(1 << 20)).splitlines()]
     except OSError:
         return False
     paths = {value.strip().strip('"') for name, _, value in settings if name.strip() == "path"}

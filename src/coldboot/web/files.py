@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 from coldboot.base.errors import NotFound
+from coldboot.base.system import ospath
 from coldboot.files import worktree
 from coldboot.files.browsing import Browser, Change, Comparison, browsing
 from coldboot.files.model import Version
@@ -40,7 +41,7 @@ def name_of(path: str) -> str:
 
 
 def _path(request: PageRequest, field: str = "path") -> str:
-    return os.fsdecode(unquote_to_bytes(request.fields.get(field, ""))).removeprefix("./").strip("/")
+    return ospath.fsdecode(unquote_to_bytes(request.fields.get(field, ""))).removeprefix("./").strip("/")
 
 
 def _entry(request: PageRequest, field: str) -> int:

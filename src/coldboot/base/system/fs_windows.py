@@ -49,6 +49,8 @@ def _patiently(action: Callable[[], Any], *, if_denied: float) -> Any:
         except OSError as error:
             patience = {_SHARING_VIOLATION: _PATIENCE, _IS_MAPPED: _PATIENCE, _ACCESS_DENIED: if_denied}
             if time.monotonic() - began >= patience.get(error.winerror, 0):
+                if error.winerror == _ACCESS_DENIED:
+                    error.strerror = "Access is denied, or another program has it open"
                 raise
         time.sleep(pause := min(pause * 2, 0.05))
 

@@ -6,12 +6,12 @@ So a path compares, splits and is stored in the same way everywhere. Turn a `Pat
 import os
 import sys
 
-__all__ = ["abspath", "expanduser", "getcwd", "isabs", "join", "normpath", "realpath", "relpath"]
+__all__ = ["abspath", "expanduser", "fsdecode", "getcwd", "isabs", "join", "normpath", "realpath", "relpath"]
 
 _AnyPath = str | os.PathLike[str]
 
 if sys.platform != "win32":
-    from os import getcwd
+    from os import fsdecode, getcwd
     from os.path import abspath, expanduser, isabs, join, normpath, realpath, relpath
 
     def slashed(path: _AnyPath) -> str:
@@ -49,6 +49,13 @@ else:
     def is_possible(name: str) -> bool:
         is_short_name = re.fullmatch(r"(?i)(?:git|coldbo)~\d", name)  # of .git and .coldboot
         return not (re.search(r'[\x00-\x1f<>:"\\|?*]|[. ]$', name) or re.match(_DEVICE, name) or is_short_name)
+
+    def fsdecode(name: bytes) -> str:
+        """Any bytes, as elsewhere. They may be a name from another system, or a diff."""
+        try:
+            return os.fsdecode(name)
+        except UnicodeDecodeError:
+            return name.decode(errors="surrogateescape")
 
     def getcwd() -> str:
         return slashed(os.getcwd())

@@ -91,7 +91,7 @@ class Reader:
         return [self._placed(step._replace(call=call)) for step in found if step.is_call or not self.agent]
 
     def _called_outside(self, tool: str, given: object, call: str) -> list[Step]:
-        if tool.startswith(self.client.mcp_prefix):
+        if self.client.is_own_tool(tool):
             return []
         arguments = "\n".join(f"{field}: {text}" for field, text in texts(given))
         return [self._placed(Step(StepKind.TOOL, self.at, f"{tool}\n{arguments}", call=call))]
