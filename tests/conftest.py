@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from support import postgres, programs, warm
-from support.systems import PORTABLE, WINDOWS, adapt_to_windows
+from support.systems import PORTABLE, WINDOWS, adapt_to_windows, windows_skips
 
 import coldboot
 
@@ -43,7 +43,10 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     """A test on PostgreSQL or in the sandbox is a system test without saying so."""
+    skips = windows_skips() if WINDOWS else {}
     for item in items:
+        if reason := skips.get(item.nodeid.removeprefix("tests/").partition("[")[0]):
+            item.add_marker(pytest.mark.skip(reason=reason))
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         is_on_a_server = parameters.get("store_kind") == "postgres"
         if item.path.parent.name in SYSTEM_FOLDERS or is_on_a_server or parameters.get("runtime") == "sandbox":

@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pytest
 from support import processes
+from support.systems import WINDOWS
 
 import coldboot
 from coldboot.base.errors import BadInput, Refused
@@ -83,7 +84,7 @@ def test_jobs_do_not_bury_a_persons_handoff(ws, run_due):
     ("what", "reason", "output"),
     [
         ({"command": shell("echo oh; exit 3")}, "it ended with exit status 3", "oh"),
-        ({"command": ["./missing"]}, "it could not be started", "No such file"),
+        ({"command": ["./missing"]}, "it could not be started", "not found" if WINDOWS else "No such file"),
         ({"command": shell("kill -s ABRT $$")}, "it was ended by signal 6 (Aborted)", ""),
         ({"function": "chores:broken"}, "it raised ValueError", "no such invoice"),
         ({"function": "nowhere:f"}, "it raised ModuleNotFoundError", "'nowhere'"),

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import thorough
 from support.commands import coldboot as cli
+from support.systems import WINDOWS
 
 import coldboot
 from coldboot.base.errors import BadInput
@@ -119,7 +120,7 @@ def test_what_is_no_seal_or_receipt_is_refused_by_name(name, ws):
         Path(name).write_bytes(FILES[name])
     Path("folder").mkdir()
     with open("oversized", "wb") as sparse:
-        sparse.truncate(1 << 36)
+        sparse.truncate(1 << 28 if WINDOWS else 1 << 36)  # where it takes the room
     for read in (ws.seals.verify, coldboot.verify_receipt, lambda path: ws.seals.verify(keys=path)):
         with pytest.raises(BadInput, match=name):
             read(name)

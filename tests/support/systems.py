@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,12 @@ def on_linux(reason):
 
 def on_windows(reason):
     return pytest.mark.skipif(not WINDOWS, reason=f"Only on Windows: {reason}")
+
+
+def windows_skips():
+    """The reason for each test that is skipped there."""
+    groups = tomllib.loads((Path(__file__).parents[1] / "windows/skips.toml").read_text(encoding="utf-8"))["skip"]
+    return {test: f"Not on Windows: {group['reason']}" for group in groups for test in group["tests"]}
 
 
 def adapt_to_windows():

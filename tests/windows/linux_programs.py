@@ -10,7 +10,7 @@ import stat
 import subprocess
 import sys
 
-TOOLS = "bash cat chmod cp echo false git grep ls mv printf rm sed seq sh sleep tar test touch true"
+TOOLS = "bash cat chmod cp echo false git grep ls mv printf rm sed seq sh sleep tail tar tee test touch true"
 _SCRIPT = 'at=$1; cd "$2" || exit 128; shift 2; exec env -i PATH=/usr/bin:/bin "$@" <"$at/0" >"$at/1" 2>"$at/2"'
 _PASSED_ON = ("GIT_", "COLDBOOT_", "LC_ALL", "XDG_CONFIG_HOME", "HOME")
 _run = subprocess.run

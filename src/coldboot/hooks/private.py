@@ -55,9 +55,8 @@ def choose(project: Path, client: Client, files: list[SettingsFile], warnings: l
 def hide(project: Path, client: Client, names: list[str], *, is_installed: bool) -> None:
     """Have git ignore just these of a client's files, and the one that the client itself means to be private."""
     own = [f"**/{client.private_file}"] if client.private_file else []
-    is_needed = is_installed or any((project / name).exists() for name in filter(None, [client.private_file]))
     patterns = [_pattern(project, name) for name in names if name != client.private_file]
-    _set_lines(project, client.name, [*(own if is_needed else []), *patterns])
+    _set_lines(project, client.name, [*(own if is_installed else []), *patterns])
 
 
 def _pattern(project: Path, name: str) -> str:

@@ -118,8 +118,8 @@ class Environment(ProcessSetting):
             print(f"coldboot: the host has changed {names} since a cell did, so the host's holds.", file=sys.stderr)
 
     def _hash_of(self, name: str) -> str | None:
-        value = self._hosts.get(os.fsencode(name))
-        return None if value is None else sha256(os.fsencode(name) + b"=" + value).hexdigest()[:8]
+        value = self._hosts.get(os.environ.encodekey(name))  # type: ignore[call-overload]
+        return None if value is None else sha256(os.fsencode(name) + b"=" + os.fsencode(value)).hexdigest()[:8]
 
     def to_stored(self, stored: Any, before: dict[bytes, bytes], after: dict[bytes, bytes]) -> Any:
         changed, own = _changed_variables(before, after), _changed_variables(self._hosts, after)
