@@ -1,7 +1,7 @@
 """Cheap first beside the large model alone, each in one workspace, where the router can learn from its journal.
 
-Real SmolLM2 models do the table tasks, which the small one mostly fails, and then tasks of one step. It takes about 30
-minutes of one core.
+Real SmolLM2 models do the table tasks, which the small one mostly fails, and then tasks that it can do. It takes about
+80 minutes of one core.
 """
 
 import sys
@@ -11,9 +11,9 @@ import model_arms as arms
 from measure import heading, ratio, row, score, scratch
 from models import cpu_seconds
 from support import local_model
-from table_tasks import ONE_STEP, TASKS, same
+from table_tasks import ONE_FILTER, TASKS, same
 
-KINDS = {"tables": TASKS * 3, "one step": ONE_STEP}
+KINDS = {"tables": TASKS * 3, "one filter": ONE_FILTER}
 
 
 def work_through(servers, kind):

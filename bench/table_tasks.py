@@ -212,16 +212,17 @@ TASKS = [
     ),
 ]
 
-ONE_STEP = [
-    Task(table, f"What is the {word} {column}?", f"df.{column}.{method}()", within(column))
-    for word, method in {"mean": "mean", "largest": "max", "smallest": "min", "median": "median"}.items()
-    for table, column in [
-        ("penguins", "body_mass_g"),
-        ("births", "births"),
-        ("movies", "budget"),
-        ("penguins", "bill_length_mm"),
-        ("movies", "domgross"),
-    ]
+# These have the form of the example in the prompt, which a small model can follow.
+ONE_FILTER = [
+    Task(
+        "penguins",
+        f"What is the mean {column} of the rows whose {label} is '{value}'?",
+        f"df[df.{label} == '{value}'].{column}.mean()",
+        within(column),
+    )
+    for column in ("bill_length_mm", "flipper_length_mm")
+    for label, values in {"species": "Adelie Chinstrap", "island": "Dream Biscoe", "sex": "male female"}.items()
+    for value in values.split()
 ]
 
 TUNING = [

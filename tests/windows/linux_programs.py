@@ -39,7 +39,7 @@ def _call(words, given, folder, environment):
 
 def main():
     name = os.path.basename(sys.argv[0]).removesuffix(".exe")
-    reads = stat.S_ISREG(os.fstat(0).st_mode) or (name == "cat" and not sys.argv[1:])
+    reads = stat.S_ISREG(os.fstat(0).st_mode) or name == "tee" or (name == "cat" and not sys.argv[1:])
     status, out, errors = _call([name, *sys.argv[1:]], sys.stdin.buffer.read() if reads else b"", ".", os.environ)
     sys.stdout.buffer.write(out)
     sys.stderr.buffer.write(errors)
