@@ -46,7 +46,8 @@ lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32
+	@# The sandbox is for Linux alone.
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent --exclude runtime/sandbox/
 	$(BIN)/lint-imports
 
 bench: .venv/has-bench

@@ -349,3 +349,14 @@ sys.setprofile(lambda *event: None)
 (lambda: None)()
 """
     processes.run(folder, program)
+
+
+@pytest.mark.parametrize(
+    "arguments", ["", "-3", "2**70", "1, 2", "1.5", "1, 1.0", "decimal.Decimal(1), 2", "fractions.Fraction(1, 3)"]
+)
+def test_a_counter_goes_on_from_where_it_was(ws, arguments):
+    make = f"import decimal, fractions, itertools\nids = itertools.count({arguments})"
+    assert ws.exec(f"{make}\nnext(ids)").ok
+    exec(make, plain := {})
+    next(plain["ids"])
+    assert repr(ws.vars["ids"]) == repr(plain["ids"])

@@ -20,6 +20,7 @@ import runpy
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import types
@@ -91,7 +92,7 @@ def _request(given):
 def _fork(request, descriptors):
     """The parent forks twice and the middle process ends, so the program falls to the nearest subreaper: us."""
     prctl = ctypes.CDLL(None).prctl
-    with _one_at_a_time, open(os.memfd_create("request"), "w+b") as file:
+    with _one_at_a_time, tempfile.TemporaryFile() as file:
         pickle.dump((request, list(descriptors)), file)
         file.seek(0)
         parent = _parent(libraries, next(_turns))

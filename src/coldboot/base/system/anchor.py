@@ -36,7 +36,7 @@ class _Range(NamedTuple):
 
 def hold(wanted: Mapping[str, tuple[int, int]], until: ExitStack) -> None:
     """Lock a start and a length in each of these files that exists."""
-    ranges = []
+    ranges: list[_Range] = []
     for path, (start, length) in wanted.items():
         if sys.platform != "win32" and os.path.exists(path):
             ranges.append(_Range(os.open(path, os.O_RDONLY), start, length))

@@ -160,7 +160,7 @@ def _as_elsewhere(status: os.stat_result, changed: int) -> os.stat_result:
     rights = 0o755 if kind == modes.S_IFDIR else status.st_mode & 0o644
     times = {"st_ctime": changed / 1e9, "st_ctime_ns": changed}
     times |= {name: getattr(status, name) for name in ("st_mtime", "st_mtime_ns")}
-    return os.stat_result((kind | rights, *status[1:9], changed // 10**9), times)  # type: ignore[call-arg]
+    return os.stat_result((kind | rights, *status[1:9], changed // 10**9), times)
 
 
 def set_mode(descriptor: int, mode: int, /) -> None:

@@ -59,11 +59,13 @@ else:
 
     @contextmanager
     def _signalled(seconds: float, of_processor: bool) -> Iterator[None]:
+        def interrupt_if_late() -> None:
+            if not running.acquire(timeout=seconds):
+                _thread.interrupt_main(_TIMERS[False])
+
         running = _thread.allocate_lock()
         with running:
-            _thread.start_new_thread(
-                lambda: running.acquire(timeout=seconds) or _thread.interrupt_main(_TIMERS[False]), ()
-            )
+            _thread.start_new_thread(interrupt_if_late, ())
             yield
 
     _TIMERS = {False: _signal.SIGABRT}  # only its handler is run

@@ -63,7 +63,7 @@ else:
     def abspath(path: _AnyPath) -> str:
         return slashed(os.path.abspath(path))
 
-    def expanduser(path: str) -> str:
+    def expanduser(path: _AnyPath) -> str:
         return slashed(os.path.expanduser(path))
 
     def isabs(path: str) -> bool:

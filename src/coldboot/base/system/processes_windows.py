@@ -39,7 +39,7 @@ class Group:
         """The process runs only once it is in the job, so nothing that it starts can be outside."""
         self._job = win32.create_job(None, None)
         self.close = weakref.finalize(self, _winapi.CloseHandle, self._job)
-        self.close.atexit = False  # type: ignore[misc]
+        self.close.atexit = False
         self.limit(_KILL_ON_CLOSE | _MAY_BREAK_AWAY)
         flags = options.pop("creationflags", subprocess.CREATE_NEW_PROCESS_GROUP) | _SUSPENDED
         command = words if isinstance(words, str) else _with_program(words, options.get("cwd"), options.get("env"))

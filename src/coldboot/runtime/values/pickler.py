@@ -515,6 +515,12 @@ def _cached_property(thing: functools.cached_property[Any]) -> Reduced:
     return type(thing), (thing.func,), {name: value for name, value in vars(thing).items() if name != "lock"}
 
 
+def _counter(thing: Any) -> Reduced:
+    """Python 3.14 no longer pickles one. A whole number that goes up by one shows only in the repr."""
+    numbers = tuple(each for each in gc.get_referents(thing) if each is not itertools.count)
+    return itertools.count, numbers if len(numbers) == 2 else (int(repr(thing).removeprefix("count(")[:-1]),)
+
+
 def _weak_mapping(thing: Any) -> Reduced:
     return type(thing), (), None, None, iter(list(thing.items()))
 
@@ -545,6 +551,9 @@ _FUNCTIONS: dict[type, Callable[[Any], Any]] = {
     struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
     functools.cached_property: _cached_property,
     re.Match: _match,
+    itertools.count: _counter,
+    # An abstract class's caches, which are made anew. From Python 3.14 its annotations' closure reaches them.
+    type(vars(abc.ABC)["_abc_impl"]): lambda caches: (types.NoneType, ()),
 }
 
 
