@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from coldboot.base import data, secrets
-from coldboot.base.system import processes
+from coldboot.base.system import lineage, processes
 from coldboot.runtime.engines.channel import Channel, HostLink, ServiceProxy
 from coldboot.runtime.kernel.kernel import Kernel
 from coldboot.runtime.output import NoInput
+from coldboot.store.cells import watch_shared_threads
 from coldboot.workspace.current import install_cell_workspace
 
 
@@ -18,6 +19,8 @@ def main(*handles: int) -> None:
     channel = Channel(processes.join_host(*handles))
     channel.send_data("ready", data.WireEncoder())
     sys.argv = [""]
+    if not lineage.MARKS_EACH_THREAD:
+        watch_shared_threads()
     link, kernel = HostLink(channel), None
     while True:
         try:

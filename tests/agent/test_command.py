@@ -8,6 +8,7 @@ import pytest
 from support import processes, programs, thorough
 from support.commands import COMMAND, coldboot, json_of
 from support.provider import stalls
+from support.systems import on_linux
 
 from coldboot.base.system import interrupts
 
@@ -26,6 +27,7 @@ def test_the_code_is_confined_unless_a_flag_says_otherwise(server, folder):
     assert json_of("run", "Look", *MODEL, "--unconfined")["value"] == [True, True]
 
 
+@on_linux("the sandbox")
 def test_without_bubblewrap_no_model_is_asked(server):
     shown = coldboot("run", "Look", *MODEL, status=1, env=os.environ | {"PATH": ""})
     assert ("apt install bubblewrap" in shown.stderr, server.requests) == (True, [])

@@ -20,6 +20,7 @@ import pydantic
 import pytest
 from support import processes, thorough
 from support.commands import COMMAND
+from support.systems import PORTABLE
 
 import coldboot
 from coldboot import integrations
@@ -452,6 +453,7 @@ def test_an_approval_that_is_neither_true_nor_false_is_refused(ws, approval):
     assert ws.journal.entries() == []
 
 
+SWITCHES = {"COLDBOOT_PORTABLE": "1"} if PORTABLE else {}  # or the child would be on another system
 APPROVE = [*COMMAND, "effects", "approve", "k"]
 
 
@@ -459,7 +461,7 @@ APPROVE = [*COMMAND, "effects", "approve", "k"]
     "code",
     [
         f"os.system({shlex.join(APPROVE)!r})",
-        f"subprocess.run({APPROVE}, env={{}}, start_new_session=True).returncode",
+        f"subprocess.run({APPROVE}, env={SWITCHES}, start_new_session=True).returncode",
         f"ThreadPoolExecutor().submit(subprocess.call, {APPROVE}).result()",
     ],
     ids=["shell", "no environment", "thread"],

@@ -7,6 +7,7 @@ from smolagents.local_python_executor import InterpreterError
 from support import programs, thorough
 from support.plugins import die, killed, killed_after_each_commit
 from support.receiver import Client
+from support.systems import on_linux
 
 import coldboot
 from coldboot.integrations import DurableExecutor
@@ -171,6 +172,7 @@ def test_a_workspace_that_is_no_sandbox_takes_an_explicit_flag(ws):
         DurableExecutor(ws)
 
 
+@on_linux("the sandbox")
 def test_without_bubblewrap_it_fails_before_the_model_is_asked(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(coldboot.Error) as refusal:

@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 from support import postgres, processes
+from support.systems import on_linux
 
 import coldboot
 from coldboot.base import disk
@@ -109,7 +110,7 @@ coldboot.open().export("backups/monday.coldboot", progress=lambda done, total: d
 """
 
 
-@pytest.mark.parametrize("draft", ["nameless", "named"])
+@pytest.mark.parametrize("draft", [pytest.param("nameless", marks=on_linux("files without a name")), "named"])
 def test_a_killed_export_leaves_no_copy_past_the_next(folder, ws, draft):
     (backups := folder / "backups").mkdir()
     seq = ws.kv.put("door", SECRET)

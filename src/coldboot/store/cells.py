@@ -54,6 +54,7 @@ class OpenCell:
     remarks: list[str] = field(default_factory=list)  # that they add to its traceback
     effects: list[EffectUse] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)  # the keys of effects that the ledger did not let through
+    threads: list[object] = field(default_factory=list)  # those that it started, where a thread inherits no mark
     process_ended: bool = False  # its worker has gone, and with it every thread that it started
     committed: int | None = None  # the entry that holds its writes
 
@@ -130,11 +131,20 @@ at_fork(after_in_child=_mark_at_start.cache_clear)
 @cache
 def watch_shared_threads() -> None:
     """Cells that await share the host's threads, so from now on a thread is marked as it starts a process."""
+    import threading
+
     unmarked = _mark_at_start()
+
+    def responsible() -> list[OpenCell]:
+        return calling() or [cell for cell in list(_running) if threading.current_thread() in cell.threads]
 
     def mark(event: str, details: tuple[object, ...]) -> None:
         if event in _STARTS_A_PROCESS:
-            number = next((_mark_for(cell.session.project) for cell in calling()), unmarked)
+            number = next((_mark_for(cell.session.project) for cell in responsible()), unmarked)
             lineage.set_mark(number, details[3] if event == "subprocess.Popen" else None)
+        elif event == lineage.STARTS_A_THREAD and not lineage.MARKS_EACH_THREAD:
+            for cell in responsible():
+                cell.threads.append(details[0])
 
     sys.addaudithook(mark)
+    lineage.report_new_threads()

@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, wraps
 
 from coldboot.base.system import IS_LINUX, linux
 
+STARTS_A_THREAD = "coldboot.thread"  # an audit event, since Python 3.11 has none for it
 _MOST_ANCESTORS = 16
 _LAUNCHERS = ("python", "coldboot", "cmd", "powershell", "pwsh", "bash", "sh")
 
@@ -56,6 +58,20 @@ def starter() -> int:
                 if psutil.Process(pid).name().lower().removesuffix(".exe") not in _LAUNCHERS:
                     return pid
     return os.getppid()
+
+
+@cache
+def report_new_threads() -> None:
+    import threading
+
+    start = threading.Thread.start
+
+    @wraps(start)
+    def report_and_start(thread: threading.Thread) -> None:
+        sys.audit(STARTS_A_THREAD, thread)
+        start(thread)
+
+    threading.Thread.start = report_and_start  # type: ignore[method-assign, assignment]
 
 
 # A mark is a number below 100,000. On Linux it is that many more nanoseconds of timer slack, a setting that each thread

@@ -12,14 +12,14 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from coldboot.base.errors import Error, Refused
 from coldboot.base.rights import A_DATABASE, A_LOG, BY_EFFECT, BY_OTHER_THREAD, BY_PROVIDED
-from coldboot.base.system import fs, ospath
+from coldboot.base.system import fs, lineage, ospath
 from coldboot.runtime.kernel import native_writers
 from coldboot.runtime.kernel.recipe_files import is_data
 
@@ -48,7 +48,6 @@ _PATHS: dict[str, list[tuple[int, int | None, bool]]] = {
 }
 _WHOLE = ("os.rename", "shutil.rmtree", native_writers.EVENT)
 _STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
-_STARTS_A_THREAD = "coldboot.thread"  # Python 3.11 has no event for it
 
 _DEEPEST = 150  # folders. The record goes less far, and resolving a path costs the square of its depth
 _PACKAGE = f"{ospath.slashed(Path(__file__).parents[2])}/"
@@ -189,7 +188,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     for watcher, writer in writers:
         if writer is None or (writer == BY_OTHER_THREAD and (is_a_cells or event not in _PATHS)):
             continue
-        if event == _STARTS_A_THREAD:
+        if event == lineage.STARTS_A_THREAD:
             _started[arguments[0]] = watcher._token, writer
         elif event == "sqlite3.connect":
             watcher._tell(paths[0], False, writer or A_DATABASE)
@@ -232,7 +231,7 @@ def _telling() -> Iterator[None]:
 @cache
 def _listen() -> None:
     """An audit hook cannot be removed, so it returns at once unless a cell is running."""
-    events = frozenset({*_PATHS, native_writers.READ, *_STARTS_A_PROCESS, _STARTS_A_THREAD})
+    events = frozenset({*_PATHS, native_writers.READ, *_STARTS_A_PROCESS, lineage.STARTS_A_THREAD})
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in events or not _watchers:
@@ -248,13 +247,6 @@ def _listen() -> None:
                 if not is_read:
                     _on_event(event, arguments)
 
-    start = threading.Thread.start
-
-    @wraps(start)
-    def report_and_start(thread: threading.Thread) -> None:
-        sys.audit(_STARTS_A_THREAD, thread)
-        start(thread)
-
     sys.addaudithook(hook)
-    threading.Thread.start = report_and_start  # type: ignore[method-assign, assignment]
+    lineage.report_new_threads()
     native_writers.wrap_on_import()
