@@ -10,7 +10,6 @@ from coldboot.base.system import lineage, processes
 from coldboot.runtime.engines.channel import Channel, HostLink, ServiceProxy
 from coldboot.runtime.kernel.kernel import Kernel
 from coldboot.runtime.output import NoInput
-from coldboot.store.cells import watch_shared_threads
 from coldboot.workspace.current import install_cell_workspace
 
 
@@ -20,7 +19,8 @@ def main(*handles: int) -> None:
     channel.send_data("ready", data.WireEncoder())
     sys.argv = [""]
     if not lineage.MARKS_EACH_THREAD:
-        watch_shared_threads()
+        inherited = lineage.mark()
+        lineage.mark_new_processes(lambda: inherited)
     link, kernel = HostLink(channel), None
     while True:
         try:

@@ -462,9 +462,10 @@ APPROVE = [*COMMAND, "effects", "approve", "k"]
     [
         f"os.system({shlex.join(APPROVE)!r})",
         f"subprocess.run({APPROVE}, env={SWITCHES}, start_new_session=True).returncode",
+        f"subprocess.call({APPROVE}, env=os.environ)",
         f"ThreadPoolExecutor().submit(subprocess.call, {APPROVE}).result()",
     ],
-    ids=["shell", "no environment", "thread"],
+    ids=["shell", "no environment", "this environment", "thread"],
 )
 @pytest.mark.on_files
 @pytest.mark.cold  # a child has to inherit the cell's mark

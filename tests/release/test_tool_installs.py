@@ -39,9 +39,9 @@ def test_one_line_gives_a_coding_agents_user_everything(way, folder, monkeypatch
     monkeypatch.chdir(project)
 
     Clone(project).git("init", "-q")
-    for line in ("init", "install claude", "install opencode", "doctor", "note Totals"):
+    for line in ("init", "install claude", "install opencode", "doctor", "handoff Totals"):
         assert (done := run(*line.split())).returncode == 0, done.stdout + done.stderr
-    assert "1 note" in run("hook", "claude", input=json.dumps(Chat("claude", project).payload("start"))).stdout
+    assert "Totals" in run("hook", "claude", input=json.dumps(Chat("claude", project).payload("start"))).stdout
     with subprocess.Popen(["coldboot", "ui", "--port", "0"], stdout=subprocess.PIPE, text=True) as viewer:
         try:
             handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(CookieJar())

@@ -1,7 +1,6 @@
 """Projects in places, and with files, that some systems make awkward."""
 
 import os
-import re
 import threading
 from pathlib import Path
 
@@ -104,7 +103,7 @@ def test_a_file_that_a_scanner_holds_is_waited_for_and_else_left_whole(folder, w
     trees.make(folder, {"app.py": "bad"})
     with open(folder / "app.py") as scanner, monkeypatch.context() as briefly:
         briefly.setattr(fs_windows, "_PATIENCE", 0.2)
-        assert re.search("app.py.*(another program|[Ss]haring)", command("files", "restore", before).stdout, re.DOTALL)
+        assert "another program has it open): app.py" in command("files", "restore", before).stdout
         assert scanner.read() == "bad"
     threading.Timer(0.5, open(folder / "app.py").close).start()  # noqa: SIM115
     ws.files.restore(before)

@@ -453,7 +453,8 @@ def _put_back(
     written = sorted(set(paths) - set(deleted))
     verbs = ("restored", "deleted") if heading else ("would restore", "would delete")
     done = "; ".join(f"{verb} {some(each, 10)}" for verb, each in zip(verbs, (written, deleted), strict=True) if each)
-    text = [f"{heading or 'A dry run'}: {done}." if done else "No file has to change."]
+    nothing = "No file was changed." if kept else "No file has to change."
+    text = [f"{heading or 'A dry run'}: {done}." if done else nothing]
     if merged := [worktree.shown(path) for path in merged if path not in kept]:
         text[0] += f" Later changes are kept in {some(merged)}."
     if seq:

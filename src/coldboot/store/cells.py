@@ -18,7 +18,6 @@ from coldboot.store.address import Address
 from coldboot.store.transaction import Transaction
 
 CELL_VARIABLE = "COLDBOOT_CELL"  # in a worker and its children: the project whose cell they are running
-_STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.forkpty"})
 
 
 class EffectUse(TypedDict):
@@ -138,13 +137,12 @@ def watch_shared_threads() -> None:
     def responsible() -> list[OpenCell]:
         return calling() or [cell for cell in list(_running) if threading.current_thread() in cell.threads]
 
-    def mark(event: str, details: tuple[object, ...]) -> None:
-        if event in _STARTS_A_PROCESS:
-            number = next((_mark_for(cell.session.project) for cell in responsible()), unmarked)
-            lineage.set_mark(number, details[3] if event == "subprocess.Popen" else None)
-        elif event == lineage.STARTS_A_THREAD and not lineage.MARKS_EACH_THREAD:
+    def adopt(event: str, details: tuple[object, ...]) -> None:
+        if event == lineage.STARTS_A_THREAD:
             for cell in responsible():
                 cell.threads.append(details[0])
 
-    sys.addaudithook(mark)
-    lineage.report_new_threads()
+    lineage.mark_new_processes(lambda: next((_mark_for(cell.session.project) for cell in responsible()), unmarked))
+    if not lineage.MARKS_EACH_THREAD:
+        lineage.report_new_threads()
+        sys.addaudithook(adopt)

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
 from functools import cache, wraps
 
 from coldboot.base.system import IS_LINUX, linux
 
 STARTS_A_THREAD = "coldboot.thread"  # an audit event, since Python 3.11 has none for it
+STARTS_A_PROCESS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty"})
 _MOST_ANCESTORS = 16
 _LAUNCHERS = ("python", "coldboot", "cmd", "powershell", "pwsh", "bash", "sh")
 
@@ -96,5 +97,16 @@ def set_mark(number: int, environment: object = None) -> None:
         linux.prctl(_SET_SLACK, _USUAL_SLACK + number)
         return
     os.putenv(_VARIABLE, str(number))
-    if type(environment) is dict and (number or _VARIABLE in environment):
-        environment[_VARIABLE] = str(number)
+    for each in (environment, os.environ):
+        if isinstance(each, MutableMapping) and (_VARIABLE in each or (number and each is environment)):
+            each[_VARIABLE] = str(number)
+
+
+def mark_new_processes(choose: Callable[[], int]) -> None:
+    """From now on, set the mark just as a process starts."""
+
+    def hook(event: str, details: tuple[object, ...]) -> None:
+        if event in STARTS_A_PROCESS:
+            set_mark(choose(), details[3] if event == "subprocess.Popen" else None)
+
+    sys.addaudithook(hook)

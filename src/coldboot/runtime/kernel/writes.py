@@ -47,7 +47,6 @@ _PATHS: dict[str, list[tuple[int, int | None, bool]]] = {
     native_writers.EVENT: [(0, None, True)],
 }
 _WHOLE = ("os.rename", "shutil.rmtree", native_writers.EVENT)
-_STARTS_A_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "os.forkpty")
 
 _DEEPEST = 150  # folders. The record goes less far, and resolving a path costs the square of its depth
 _PACKAGE = f"{ospath.slashed(Path(__file__).parents[2])}/"
@@ -183,7 +182,7 @@ class WriteWatcher:
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     paths = list(_paths(event, arguments)) if event in _PATHS else [ANYWHERE]
     watchers = [each for each in _watchers if each._pid == os.getpid()] if paths else []
-    writers = [(each, each._writer(is_unseen=event in _STARTS_A_PROCESS)) for each in watchers]
+    writers = [(each, each._writer(is_unseen=event in lineage.STARTS_A_PROCESS)) for each in watchers]
     is_a_cells = any(writer not in (None, BY_OTHER_THREAD) for _, writer in writers)
     for watcher, writer in writers:
         if writer is None or (writer == BY_OTHER_THREAD and (is_a_cells or event not in _PATHS)):
@@ -231,7 +230,7 @@ def _telling() -> Iterator[None]:
 @cache
 def _listen() -> None:
     """An audit hook cannot be removed, so it returns at once unless a cell is running."""
-    events = frozenset({*_PATHS, native_writers.READ, *_STARTS_A_PROCESS, lineage.STARTS_A_THREAD})
+    events = frozenset({*_PATHS, native_writers.READ, *lineage.STARTS_A_PROCESS, lineage.STARTS_A_THREAD})
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in events or not _watchers:
