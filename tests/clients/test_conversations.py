@@ -171,14 +171,20 @@ def test_two_conversations_at_once_one_in_a_linked_worktree_leave_each_other_alo
     assert not (linked.path / "src/on_main.py").exists()
 
 
+def sub_agent_at_work(model):
+    """It has been given the page, and a doc that its parent had seen already."""
+    assert DOC in model.write("migrations/001.sql", "SELECT 1;\n")
+    helper = model.delegate()
+    assert BOOT_TEXT in helper.context
+    assert DOC in helper.write("migrations/002.sql", "SELECT 2;\n")
+    helper.shell("echo 'RATE = 7' > src/tax.py")
+    return helper
+
+
 @pytest.mark.parametrize("client", ["claude", "codex"])
 def test_a_sub_agent_gets_the_constraints_and_the_doc_and_its_report_arrives_redacted(talk, client, project):
     with talk("Add the tax table") as model:
-        assert DOC in model.write("migrations/001.sql", "SELECT 1;\n")
-        helper = model.delegate()
-        assert BOOT_TEXT in helper.context
-        assert DOC in helper.write("migrations/002.sql", "SELECT 2;\n")
-        helper.shell("echo 'RATE = 7' > src/tax.py")
+        helper = sub_agent_at_work(model)
         if client == "claude":  # Codex does not say what is running, and would end here
             model.say("I am waiting for the sub-agent.")
             wait_until(lambda: runs_of(project, "stop"), 240)
@@ -196,11 +202,7 @@ def test_a_sub_agent_gets_the_constraints_and_the_doc_and_its_report_arrives_red
 @pytest.mark.parametrize("client", ["copilot", "opencode"])
 def test_a_sub_agent_that_is_waited_for_is_in_the_run_and_its_report_arrives_redacted(talk, client, project):
     with talk("Add the tax table") as model:
-        assert DOC in model.write("migrations/001.sql", "SELECT 1;\n")
-        helper = model.delegate()
-        assert BOOT_TEXT in helper.context
-        assert DOC in helper.write("migrations/002.sql", "SELECT 2;\n")
-        helper.shell("echo 'RATE = 7' > src/tax.py")
+        helper = sub_agent_at_work(model)
         helper.say(f"The rate is in tax.py, and the login is {KEY} today.")
         if client == "copilot":
             helper.say(re.search(r"The rate is in tax\.py.*today\.", helper.news)[0])

@@ -157,3 +157,8 @@ def stashed(project: Path, *paths: str) -> set[str]:
     """The files under these paths that any stash holds."""
     answer = run(project, "log", *ONLY_NAMES, "--walk-reflogs", "refs/stash", "--", *paths, timeout=300)
     return set(answer.out.split("\0"))
+
+
+def pattern_for(path: str) -> str:
+    """A line of a .gitignore that matches just this path, from the top."""
+    return "/" + path.translate({ord(each): f"\\{each}" for each in "*?[\\"})

@@ -83,7 +83,7 @@ def is_covered(patterns: Sequence[PathPattern], path: str) -> bool:
 
 
 def is_within(path: str, folder: str) -> bool:
-    return _folded(path + "/").startswith(_folded(folder.rstrip("/") + "/"))
+    return ospath.is_within(_folded(path), _folded(folder))
 
 
 def _folded(path: str) -> str:

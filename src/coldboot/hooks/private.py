@@ -62,7 +62,7 @@ def hide(project: Path, client: Client, names: list[str], *, is_installed: bool)
 def _pattern(project: Path, name: str) -> str:
     checkout = git.checkout_of(project)
     steps = project.relative_to(checkout.root).parts if checkout else ()
-    return re.sub(r"([*?\[\\])", r"\\\1", "/".join(["", *steps, name]))
+    return git.pattern_for("/".join([*steps, name]))
 
 
 def _set_lines(project: Path, purpose: str, patterns: list[str]) -> None:

@@ -226,7 +226,7 @@ def _own_scripts(project: Path, run: str) -> Iterator[str]:
             is_interpreted = bool(words and _INTERPRETER.fullmatch(Path(words[0]).name))
             for script in words[is_interpreted:][:1]:
                 if (project / script).is_file() and not ospath.isabs(script):
-                    yield "/" + re.sub(r"([*?\[\\])", r"\\\1", ospath.normpath(script))
+                    yield git.pattern_for(ospath.normpath(script))
 
 
 def _diff(then: _Baseline, paths: list[str]) -> str:

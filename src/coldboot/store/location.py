@@ -256,7 +256,7 @@ def _none_at(address: Address) -> NotFound:
 
 def find_project(here: Path) -> Path:
     """The nearest folder with a workspace, up to the root of the repository. Failing that, `here`."""
-    found = place.find(ospath.slashed(here))
+    found = place.find(here)
     return Path(found.project) if found else here
 
 

@@ -19,7 +19,7 @@ class Place(NamedTuple):
     state: str
 
 
-def find(folder: str) -> Place | None:
+def find(folder: str | os.PathLike[str]) -> Place | None:
     """The nearest folder that has a workspace, or has lost one. It looks no higher than its repository's root."""
     root = _root_of(folder := ospath.slashed(folder))
     main = _main_worktree(root) if root else None

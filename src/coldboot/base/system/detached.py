@@ -18,7 +18,7 @@ _START = "import sys; sys.path += sys.argv[1:]; from coldboot.base.system.detach
 
 def start(work: Callable[[], object], life: int) -> None:
     """Do it in the background, for at most `life` seconds."""
-    os.close(_started(work, life, is_awaited=False))
+    os.close(_started(work, life, is_awaited=False)[0])
 
 
 def call(work: Callable[[], object], life: int, seconds: float) -> Any:
@@ -31,19 +31,17 @@ def call(work: Callable[[], object], life: int, seconds: float) -> Any:
     import json
 
     deadline, content = time.monotonic() + seconds, b""
-    with open(_started(work, life, is_awaited=True), "rb", buffering=0) as pipe:
+    reading, fork = _started(work, life, is_awaited=True)
+    with open(reading, "rb", buffering=0) as pipe:
         while not content.endswith(b"\n"):
             if not _is_ready(pipe.fileno(), deadline):
                 raise TimeoutError
             if not (chunk := pipe.read(1 << 20)):
                 raise EOFError
             content += chunk
-    if sys.platform == "linux" and IS_LINUX:
-        os.waitpid(_forks.pop(), 0)
+    if fork:
+        os.waitpid(fork, 0)
     return json.loads(content)
-
-
-_forks: list[int] = []
 
 
 def _is_ready(descriptor: int, deadline: float) -> bool:
@@ -58,19 +56,19 @@ def _is_ready(descriptor: int, deadline: float) -> bool:
     return bool(select.select([descriptor], [], [], max(0, deadline - time.monotonic()))[0])
 
 
-def _started(work: Callable[[], object], life: int, *, is_awaited: bool) -> int:
-    """Returns the pipe by which the result comes."""
+def _started(work: Callable[[], object], life: int, *, is_awaited: bool) -> tuple[int, int | None]:
+    """Returns the pipe by which the result comes, and the process's id if it is a fork."""
     reading, writing = os.pipe()
+    fork = None
     if sys.platform == "linux" and IS_LINUX:
-        if not (pid := os.fork()):
+        if not (fork := os.fork()):
             os.close(reading)
             os.setsid()
             _serve(work, life, is_awaited, writing)
-        _forks.append(pid)
     else:
         _spawn((work, life, is_awaited), writing)
     os.close(writing)
-    return reading
+    return reading, fork
 
 
 def _spawn(orders: object, writing: int) -> None:

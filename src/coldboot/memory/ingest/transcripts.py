@@ -66,7 +66,7 @@ def ingest_earlier(session: Session, progress: Progress | None) -> Ingested:
     roots = Conversations(session).roots
     folders = [Path(each) for each in roots.values()]
     found = [(each, name) for name in clients.NAMES for each in reader_of(name).candidates(folders)]
-    state = place.find(ospath.slashed(session.project))
+    state = place.find(session.project)
 
     def is_ours(path: Path, client: str) -> bool:
         with suppress(OSError), Transcript(str(path)) as transcript:
